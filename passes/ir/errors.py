@@ -1,0 +1,14 @@
+"""The error that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GraphpassError(Exception):
+    """Bad input or usage. The message names the file or node and the cause."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about an unknown name; empty if nothing is near."""
+    near = difflib.get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
