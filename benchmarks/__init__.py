@@ -1,0 +1,1 @@
+"""The model zoo, the peers and the suites."""
