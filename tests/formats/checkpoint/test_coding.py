@@ -14,13 +14,15 @@ def test_crc32c_of_the_standard_vectors():
     assert crc32c(bytes(range(32))) == 0x46DD794E
 
 
-@pytest.mark.parametrize("size", [418, 419, 837, 5000, 209 * 1024, 209 * 1024 + 1, 400_001])
-def test_vectorized_crc32c_equals_the_bytewise_one(size):
+@pytest.mark.parametrize("size", [1, 3, 4, 5, 209 * 16, 209 * 16 + 1, 20_001])
+def test_crc32c_equals_long_division(size):
     data = np.random.default_rng(size).bytes(size)
-    expected = 7
-    for start in range(0, size, 100):
-        expected = crc32c(data[start : start + 100], expected)
-    assert crc32c(data, 7) == expected
+    state = 7 ^ 0xFFFFFFFF
+    for byte in data:
+        state ^= byte
+        for _ in range(8):
+            state = state >> 1 ^ 0x82F63B78 * (state & 1)
+    assert crc32c(data, 7) == state ^ 0xFFFFFFFF
 
 
 def test_snappy_with_each_kind_of_element():
