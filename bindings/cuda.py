@@ -1,0 +1,212 @@
+"""The CUDA driver API, imported on first use. Addresses and stream handles are plain integers.
+
+Everything lives in the device's primary context, which CuPy, PyTorch and TensorFlow share.
+Unless it says otherwise, call a method inside `with device:`.
+"""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bindings import require
+
+LEGACY_STREAM = 1
+"""The default stream's handle, in the driver API and in `__cuda_array_interface__`."""
+
+_POOL_BYTES_KEPT = 1 << 30
+_NON_BLOCKING_STREAM = 1
+_EVENT_WITHOUT_TIMING = 2
+
+
+class CudaError(RuntimeError):
+    """A call to the driver failed."""
+
+
+class NoDeviceError(CudaError):
+    """This machine has no driver, or no such GPU."""
+
+
+@functools.cache
+def driver() -> Any:
+    """The `cuda.bindings.driver` module, initialized."""
+    module = require("cuda.bindings.driver", "Running an engine", "rtx")
+    try:
+        (status,) = module.cuInit(0)
+    except RuntimeError as error:
+        raise NoDeviceError("no GPU: the NVIDIA driver is not installed") from error
+    if status:
+        raise NoDeviceError(f"no GPU: the NVIDIA driver reports {status.name}")
+    return module
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """The last value that a driver call returned; CudaError if the call failed."""
+    if result[0]:
+        raise CudaError(result[0].name)
+    return result[-1]
+
+
+class Device:
+    """One GPU. `with device:` makes it current on this thread, and restores what was."""
+
+    def __init__(self, ordinal: int) -> None:
+        cu = self.api = driver()
+        count = check(cu.cuDeviceGetCount())
+        if not 0 <= ordinal < count:
+            raise NoDeviceError(f"no GPU {ordinal}: this machine has {count}")
+        handle = check(cu.cuDeviceGet(ordinal))
+        self.ordinal = ordinal
+        self.name: str = check(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
+        attribute = cu.CUdevice_attribute
+        self.capability: tuple[int, int] = (
+            check(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)),
+            check(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)),
+        )
+        self.driver_version: int = check(cu.cuDriverGetVersion())
+        self._context = check(cu.cuDevicePrimaryCtxRetain(handle))
+        with self:
+            self.pool = self._create_pool()
+
+    def _create_pool(self) -> Any:
+        # The default pool is shared with other libraries, and empties itself at each synchronization.
+        cu = self.api
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.ordinal
+        pool = check(cu.cuMemPoolCreate(properties))
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        check(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_BYTES_KEPT)))
+        return pool
+
+    def __enter__(self) -> None:
+        check(self.api.cuCtxPushCurrent(self._context))
+
+    def __exit__(self, *exception: object) -> None:
+        self.api.cuCtxPopCurrent()
+
+    def bytes_in_use(self) -> int:
+        """Of the whole GPU, by every process."""
+        status, free, total = self.api.cuMemGetInfo()
+        return int(check((status, total - free)))
+
+    def release_with(self, owner: object, release: Callable[[Any], object], handle: Any) -> None:
+        """Calls `release(handle)` once `owner` is collected. At exit the driver frees everything."""
+        weakref.finalize(owner, self._release, release, handle).atexit = False
+
+    def _release(self, release: Callable[[Any], object], handle: Any) -> None:
+        with self:
+            release(handle)
+
+
+@functools.cache
+def device(ordinal: int) -> Device:
+    """Raises NoDeviceError, or MissingExtraError without cuda-python."""
+    return Device(ordinal)
+
+
+class Buffer:
+    """Long-lived device memory. Freeing it waits for the whole GPU."""
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.address = int(check(device.api.cuMemAlloc(max(nbytes, 1))))
+        device.release_with(self, device.api.cuMemFree, self.address)
+
+
+class PinnedBuffer:
+    """Page-locked host memory. `bytes` is a view of it, valid while this object lives."""
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.address = int(check(device.api.cuMemHostAlloc(nbytes, 0)))
+        self.bytes = np.frombuffer((ctypes.c_uint8 * nbytes).from_address(self.address), np.uint8)
+        device.release_with(self, device.api.cuMemFreeHost, self.address)
+
+
+class Graph:
+    """Captured work, ready to launch on any stream."""
+
+    def __init__(self, device: Device, executable: Any) -> None:
+        self.executable = executable
+        device.release_with(self, device.api.cuGraphExecDestroy, executable)
+
+
+class Stream:
+    """A stream that does not synchronize with the default one. Make it outside `with device:` or in."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        cu = self._api = device.api
+        with device:
+            self._stream = check(cu.cuStreamCreate(_NON_BLOCKING_STREAM))
+        self.handle = int(self._stream)
+        self._spare_events: list[Any] = []
+        device.release_with(self, cu.cuStreamDestroy, self._stream)
+        device.release_with(self, lambda events: [*map(cu.cuEventDestroy, events)], self._spare_events)
+
+    def synchronize(self) -> None:
+        check(self._api.cuStreamSynchronize(self._stream))
+
+    def wait_for(self, other: int) -> None:
+        """Makes later work on this stream wait for the work now on another."""
+        cu = self._api
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = check(cu.cuEventCreate(_EVENT_WITHOUT_TIMING))
+        check(cu.cuEventRecord(event, other))
+        check(cu.cuStreamWaitEvent(self._stream, event, 0))
+        self._spare_events.append(event)
+
+    def allocate(self, nbytes: int) -> int:
+        """Pooled memory, usable by later work on this stream. Never null, as TensorRT requires."""
+        return int(check(self._api.cuMemAllocFromPoolAsync(nbytes or 1, self.device.pool, self._stream)))
+
+    def free(self, address: int) -> None:
+        """Returns memory to the pool once the work now on this stream is done."""
+        check(self._api.cuMemFreeAsync(address, self._stream))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Enqueues a copy between device or pinned addresses."""
+        if nbytes:
+            check(self._api.cuMemcpyAsync(target, source, nbytes, self._stream))
+
+    def launch(self, graph: Graph) -> None:
+        check(self._api.cuGraphLaunch(graph.executable, self._stream))
+
+    def capture(self, enqueue: Callable[[int], bool]) -> Graph | None:
+        """Records, without running it, what `enqueue(stream handle)` enqueues; None if that fails.
+
+        It records on a stream of its own, in the mode that forbids nothing to any thread: other
+        threads go on using this stream, and the garbage collector may free memory on this thread.
+        """
+        cu = self._api
+        private = Stream(self.device)
+        check(cu.cuStreamBeginCapture(private._stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            enqueued = enqueue(private.handle)
+        finally:
+            status, graph = cu.cuStreamEndCapture(private._stream)
+        if status:
+            return None
+        try:
+            return Graph(self.device, check(cu.cuGraphInstantiate(graph, 0))) if enqueued else None
+        finally:
+            cu.cuGraphDestroy(graph)
+
+    def milliseconds(self, enqueue: Callable[[], object]) -> float:
+        """How long the GPU takes over what `enqueue()` puts on this stream."""
+        cu = self._api
+        start, end = check(cu.cuEventCreate(0)), check(cu.cuEventCreate(0))
+        try:
+            check(cu.cuEventRecord(start, self._stream))
+            enqueue()
+            check(cu.cuEventRecord(end, self._stream))
+            check(cu.cuEventSynchronize(end))
+            return float(check(cu.cuEventElapsedTime(start, end)))
+        finally:
+            cu.cuEventDestroy(start)
+            cu.cuEventDestroy(end)

@@ -1,0 +1,200 @@
+"""Loading a TensorRT plan and enqueueing it. Use everything here inside `with device:`."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bindings import cuda, tensorrt
+
+Shape = tuple[int, ...]
+
+_HOPPER = (9, 0)
+_HOPPER_RELEASE = "1.4.0.76"
+_loading = threading.Lock()
+
+
+class ExecutionError(Exception):
+    """TensorRT refused a plan, a shape or a launch."""
+
+
+class PlanError(ExecutionError):
+    """The plan does not load: it is damaged, or for another TensorRT or GPU."""
+
+
+class Port(NamedTuple):
+    """An input or output of an engine. A size of -1 varies between calls."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape
+
+
+class ShapeRange(NamedTuple):
+    min: Shape
+    opt: Shape
+    max: Shape
+
+
+def _errors(fallback: str) -> str:
+    return "; ".join(tensorrt.take_errors()) or fallback
+
+
+@functools.cache
+def _runtime(device: cuda.Device) -> Any:
+    """One for each device; it outlives every engine."""
+    try:
+        return tensorrt.library().Runtime(tensorrt.logger())
+    except (TypeError, RuntimeError) as error:
+        raise PlanError(_load_failure(device)) from error
+
+
+def _load_failure(device: cuda.Device) -> str:
+    message = f"{tensorrt.version()} cannot load the plan on {device.name}: {_errors('no reason given')}"
+    if tensorrt.is_rtx() and device.capability == _HOPPER and _HOPPER_RELEASE not in tensorrt.version():
+        message += (
+            f". TensorRT-RTX runs on H100 and H200 only in 1.4: pip install tensorrt-rtx=={_HOPPER_RELEASE}"
+        )
+    return message
+
+
+class LoadedPlan:
+    """An `ICudaEngine`. Its contexts share one scratch buffer, so they must share one stream.
+
+    `kernels` is what `compiled_kernels` gave earlier. TensorRT ignores it if it does not fit.
+    """
+
+    def __init__(self, device: cuda.Device, plan: Any, kernels: bytes | None = None) -> None:
+        trt = tensorrt.library()
+        tensorrt.take_errors()
+        self.device = device
+        with _loading:
+            engine = _runtime(device).deserialize_cuda_engine(plan)
+        if engine is None:
+            raise PlanError(_load_failure(device))
+        self._engine = engine
+        ports = [self._port(engine.get_tensor_name(index)) for index in range(engine.num_io_tensors)]
+        self.inputs = tuple(p for p in ports if engine.get_tensor_mode(p.name) == trt.TensorIOMode.INPUT)
+        self.outputs = tuple(p for p in ports if engine.get_tensor_mode(p.name) == trt.TensorIOMode.OUTPUT)
+        self.profiles = tuple(
+            tuple(self._range(port, index) for port in self.inputs)
+            for index in range(engine.num_optimization_profiles)
+        )
+        self._scratch_bytes = engine.device_memory_size_v2
+        self._scratch = cuda.Buffer(device, self._scratch_bytes)
+        self._config = self._kernels = None
+        if tensorrt.is_rtx():
+            self._config = engine.create_runtime_config()
+            self._config.set_execution_context_allocation_strategy(
+                trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            )
+            self._kernels = self._config.create_runtime_cache()
+            if kernels and not self._kernels.deserialize(kernels):
+                self._kernels.reset()
+                tensorrt.take_errors()
+            self._config.set_runtime_cache(self._kernels)
+
+    def _port(self, name: str) -> Port:
+        engine = self._engine
+        if engine.get_tensor_location(name) != tensorrt.library().TensorLocation.DEVICE:
+            raise ExecutionError(f"the values of {name!r} decide a shape, which this runtime cannot serve")
+        shape = tensorrt.dims(engine.get_tensor_shape(name)) or ()
+        return Port(name, tensorrt.numpy_dtype(engine.get_tensor_dtype(name)), shape)
+
+    def _range(self, port: Port, profile: int) -> ShapeRange:
+        if -1 not in port.shape:
+            return ShapeRange(port.shape, port.shape, port.shape)
+        return ShapeRange(*map(tuple, self._engine.get_tensor_profile_shape(port.name, profile)))
+
+    def compiled_kernels(self) -> bytes | None:
+        """What TensorRT-RTX has compiled so far. None for TensorRT, whose plans hold their kernels."""
+        return None if self._kernels is None else bytes(self._kernels.serialize())
+
+    def context(self, profile: int, stream: cuda.Stream, specialized: bool) -> "Context":
+        """A new context, whose kernels never change behind a captured graph's back.
+
+        In TensorRT-RTX a specialized context compiles kernels for each shape on meeting it, and any
+        other uses slower kernels that fit every shape.
+        """
+        trt = tensorrt.library()
+        if self._config is None:
+            context = self._engine.create_execution_context(
+                trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            )
+        else:
+            strategies = trt.DynamicShapesKernelSpecializationStrategy
+            strategy = strategies.EAGER if specialized else strategies.NONE
+            self._config.dynamic_shapes_kernel_specialization_strategy = strategy
+            context = self._engine.create_execution_context(self._config)
+        if context is None:
+            raise PlanError(_load_failure(self.device))
+        if profile and not context.set_optimization_profile_async(profile, stream.handle):
+            raise ExecutionError(_errors(f"TensorRT refused profile {profile}"))
+        context.set_device_memory(self._scratch.address, self._scratch_bytes)
+        return Context(self, context)
+
+
+class Context:
+    """An `IExecutionContext`, for one thread at a time. Keep it until its work is done."""
+
+    def __init__(self, plan: LoadedPlan, context: Any) -> None:
+        self._context = context
+        self._plan = plan
+        self._names = [port.name for port in (*plan.inputs, *plan.outputs)]
+        self._input_shapes: tuple[Shape, ...] | None = None
+        self._output_shapes: list[Shape] = []
+
+    def set_shapes(self, shapes: tuple[Shape, ...]) -> list[Shape]:
+        """Sets the shapes of the inputs, and gives those of the outputs."""
+        if shapes != self._input_shapes:
+            self._input_shapes = None
+            tensorrt.take_errors()
+            for port, shape in zip(self._plan.inputs, shapes):
+                if -1 in port.shape and not self._context.set_input_shape(port.name, shape):
+                    raise ExecutionError(_errors(f"TensorRT refused shape {shape} for {port.name!r}"))
+            self._output_shapes = [self._output_shape(port) for port in self._plan.outputs]
+            self._input_shapes = shapes
+        return self._output_shapes
+
+    def _output_shape(self, port: Port) -> Shape:
+        shape = tensorrt.dims(self._context.get_tensor_shape(port.name))
+        if shape is None or len(shape) != len(port.shape) or -1 in shape:
+            raise ExecutionError(_errors(f"the shape of {port.name!r} depends on the values of the inputs"))
+        return shape
+
+    def set_addresses(self, addresses: Sequence[int]) -> None:
+        """Of the inputs, then the outputs."""
+        for name, address in zip(self._names, addresses):
+            if not self._context.set_tensor_address(name, address):
+                raise ExecutionError(_errors(f"TensorRT refused the address of {name!r}"))
+
+    def enqueue(self, stream: cuda.Stream) -> None:
+        if not self._context.execute_async_v3(stream.handle):
+            raise ExecutionError(_errors("TensorRT could not launch the engine"))
+
+    def capture(self, stream: cuda.Stream) -> cuda.Graph | None:
+        """What `enqueue` just did, as a graph that holds until this context changes.
+
+        None if the engine needs the host as it runs, as loops and conditionals can.
+        """
+        if tensorrt.is_rtx() and not self._context.is_stream_capturable(stream.handle):
+            return None
+        graph = stream.capture(self._context.execute_async_v3)
+        tensorrt.take_errors()
+        return graph
+
+    def layer_milliseconds(self, stream: cuda.Stream, repeats: int) -> dict[str, float]:
+        """The mean time of each fused layer, in order. This context stays slow afterwards."""
+        times: dict[str, float] = {}
+
+        class Profiler(tensorrt.library().IProfiler):  # type: ignore[misc]
+            def report_layer_time(self, name: str, milliseconds: float) -> None:
+                times[name] = times.get(name, 0.0) + milliseconds / repeats
+
+        self._profiler = self._context.profiler = Profiler()
+        for _ in range(repeats):
+            self.enqueue(stream)
+            stream.synchronize()
+        return dict(times)

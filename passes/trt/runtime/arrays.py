@@ -1,0 +1,119 @@
+"""Arrays in device memory."""
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bindings import cuda
+from passes.ir.errors import GraphpassError
+
+if TYPE_CHECKING:
+    from passes.trt.runtime.queue import Queue
+
+Shape = tuple[int, ...]
+
+# NumPy's type string for bfloat16 says only "two bytes".
+_DTYPES_BY_TYPESTR = dict.fromkeys(("<V2", "|V2"), np.dtype(ml_dtypes.bfloat16))
+
+
+class DeviceArray:
+    """A C-contiguous array on the GPU.
+
+    `cupy.asarray` and `torch.as_tensor` view it without a copy; `numpy.asarray` copies it to the host.
+    """
+
+    __slots__ = ("_base", "_exported", "address", "dtype", "nbytes", "queue", "shape")
+
+    def __init__(
+        self, queue: "Queue", shape: Shape, dtype: np.dtype[Any], address: int = 0, base: object = None
+    ) -> None:
+        """Views the memory that `base` owns at `address`; with no base, allocates (inside a job)."""
+        self.queue = queue
+        self.shape = shape
+        self.dtype = dtype
+        self.nbytes: int = math.prod(shape) * dtype.itemsize
+        self._base = base
+        self._exported = False
+        self.address = 0  # In case allocation fails.
+        self.address = queue.stream.allocate(self.nbytes) if base is None else address
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self._base is None and self.address and not is_finalizing():
+            stream = self.queue.stream
+            with stream.device:
+                if self._exported:  # Another library may still have kernels that read it.
+                    stream.wait_for(cuda.LEGACY_STREAM)
+                stream.free(self.address)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a DeviceArray cannot be copied or pickled; numpy.asarray gives its values")
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        owner: object = self
+        while isinstance(owner, DeviceArray):
+            owner._exported = True
+            owner = owner._base
+        # No stream: callers get finished results, and plugins are handed the stream.
+        data = (self.address if self.nbytes else 0, False)
+        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": data, "stream": None}
+
+    def view(self, shape: Shape) -> "DeviceArray":
+        """The first elements of the same memory, in another shape."""
+        if math.prod(shape) > self.size:
+            raise GraphpassError(f"shape {shape} does not fit in an array of shape {self.shape}")
+        return DeviceArray(self.queue, shape, self.dtype, self.address, self)
+
+    @property
+    def owns_memory(self) -> bool:
+        return self._base is None
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host."""
+        with self.queue.job() as job:
+            return job.to_host([self])[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a DeviceArray reaches the host only as a copy")
+        return np.asarray(self.numpy(), dtype)
+
+
+def borrow(queue: "Queue", owner: object, interface: dict[str, Any]) -> DeviceArray:
+    """A view of another library's array, which later work on the queue sees finished."""
+    shape, typestr = tuple(interface["shape"]), interface["typestr"]
+    dtype = _DTYPES_BY_TYPESTR.get(typestr)
+    if dtype is None:
+        dtype = _DTYPES_BY_TYPESTR[typestr] = np.dtype(typestr)
+    strides = interface.get("strides")
+    if (strides and not _is_contiguous(shape, strides, dtype.itemsize)) or interface.get("mask") is not None:
+        raise GraphpassError("a device array must be C-contiguous and unmasked; make a contiguous copy first")
+    # Before version 3 (PyTorch) there is no stream, and the default one is where the work usually is.
+    stream = interface.get("stream", cuda.LEGACY_STREAM)
+    if stream is not None and stream != queue.stream.handle:
+        queue.stream.wait_for(stream)
+    return DeviceArray(queue, shape, dtype, interface["data"][0], owner)
+
+
+def _is_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    step = itemsize
+    for size, stride in zip(reversed(shape), reversed(strides)):
+        if size > 1 and stride != step:
+            return 0 in shape
+        step *= size
+    return True

@@ -1,0 +1,137 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from bindings import cuda, execution, tensorrt
+from passes.ir.errors import GraphpassError
+from passes.trt.runtime import DeviceArray, Engine, NoGpuError, ShapeRangeError
+from tests.trt.runtime import simulated
+
+LARGE = 1 << 20
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    return simulated.install(monkeypatch)
+
+
+def doubler(*ranges):
+    profiles = [[tuple((size,) for size in sizes)] for sizes in ranges]
+    ports = [simulated.port("x", (-1,))], [simulated.port("y", (-1,))]
+    return simulated.Plan(lambda inputs: [inputs[0] * 2], *ports, profiles)
+
+
+def values(size, start=0):
+    return np.arange(start, start + size, dtype=np.float32)
+
+
+def foreign(array, **changes):
+    interface = {**array.__cuda_array_interface__, **changes}
+    return SimpleNamespace(__cuda_array_interface__=interface, owner=array)
+
+
+@pytest.mark.parametrize("size", [0, 3, LARGE + 1])
+def test_results_survive_later_calls(driver, size):
+    engine = Engine(doubler((0, 4, 2 * LARGE)))
+    results = [engine(values(size, call), on_device=bool(call % 2))[0] for call in range(6)]
+    assert driver.calls["cuGraphLaunch"] == 3
+    for call, result in enumerate(results):
+        assert isinstance(result, DeviceArray if call % 2 else np.ndarray)
+        assert_array_equal(np.asarray(result), 2 * values(size, call), strict=True)
+
+
+def test_prefers_a_static_profile_then_the_nearest(driver):
+    plan = doubler((1, 2, 64), (1, 60, 64), (3, 3, 3))
+    engine = Engine(plan)
+    for size in (3, 50, 4):
+        engine(values(size))
+    assert plan.contexts == [(2, True), (1, False), (0, False)]
+    with pytest.raises(ShapeRangeError, match=r"\[\(65,\)\] are outside .* \[1\.\.64\] or"):
+        engine(values(65))
+
+
+def test_graphs_are_bounded_and_go_to_the_busiest_shapes(driver):
+    plan = doubler((1, 2, 64))
+    engine = Engine(plan, max_graphs=2)
+    for call in range(200):
+        engine(values(1 + call % 10))
+    assert plan.contexts.count((0, True)) == 2
+    for _ in range(300):
+        assert_array_equal(engine(values(33))[0], 2 * values(33))
+    assert plan.contexts.count((0, True)) == 3
+    assert driver.calls["cuGraphInstantiate"] - driver.calls["cuGraphExecDestroy"] == 2
+
+
+def test_a_large_input_that_stays_put_is_not_copied(driver):
+    engine = Engine(doubler((LARGE,) * 3))
+    first, second = (engine.queue.to_device(values(LARGE, start)) for start in (0, 1))
+    for _ in range(5):
+        engine(first)
+    driver.calls.clear()
+    engine(first)
+    assert (driver.calls["cuMemcpyAsync"], driver.calls["cuGraphLaunch"]) == (1, 1)
+    for array in (second, first) * 4:
+        assert_array_equal(engine(array)[0].numpy(), 2 * array.numpy())
+    assert driver.calls["cuGraphInstantiate"] == 1
+
+
+def test_an_engine_that_cannot_be_captured_still_runs(driver):
+    driver.capturable = False
+    engine = Engine(doubler((4, 4, 4)))
+    for call in range(6):
+        assert_array_equal(engine(values(4, call))[0], 2 * values(4, call))
+    assert driver.calls["cuStreamBeginCapture"] == 3
+
+
+def test_foreign_arrays(driver):
+    engine = Engine(doubler((1, 4, 8)))
+    array = engine.queue.to_device(values(4))
+    for stream, waits in ((None, 0), (engine.queue.stream.handle, 0), (12345, 1)):
+        driver.calls.clear()
+        assert_array_equal(engine(foreign(array, stream=stream))[0].numpy(), 2 * values(4))
+        assert driver.calls["cuStreamWaitEvent"] == waits
+    misaligned = foreign(array, shape=(3,), strides=(4,), data=(array.address + 4, False))
+    assert_array_equal(engine(misaligned)[0].numpy(), 2 * values(3, 1))
+    with pytest.raises(GraphpassError, match="contiguous"):
+        engine(foreign(array, shape=(2,), strides=(8,)))
+    with pytest.raises(GraphpassError, match="but was given int32"):
+        engine(foreign(array, typestr="<i4"))
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(array)
+
+
+def test_threads_reuse_memory_and_all_of_it_is_freed(driver):
+    engine = Engine(doubler((1, 4, 64)), max_graphs=3)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda call, engine=engine: engine(values(1 + call % 7, call)), range(400)))
+    for call, (result,) in enumerate(results):
+        assert_array_equal(result, 2 * values(1 + call % 7, call))
+    assert driver.calls["cuMemHostAlloc"] <= 16
+    assert driver.calls["cuCtxPushCurrent"] == driver.calls["cuCtxPopCurrent"]
+    del engine
+    assert not driver.memory
+
+
+def test_says_when_there_is_no_gpu(monkeypatch):
+    def no_driver(ordinal):
+        raise cuda.NoDeviceError("no GPU: the NVIDIA driver is not installed")
+
+    monkeypatch.setattr(cuda, "device", no_driver)
+    with pytest.raises(NoGpuError, match="driver is not installed"):
+        Engine(b"")
+
+
+@pytest.mark.parametrize(
+    ("version", "capability", "advised"),
+    [("1.7.1.1", (9, 0), True), ("1.7.1.1", (8, 9), False), ("1.4.0.76", (9, 0), False)],
+)
+def test_names_the_release_that_runs_on_hopper(monkeypatch, version, capability, advised):
+    monkeypatch.setattr(
+        tensorrt, "library", lambda: SimpleNamespace(__name__="tensorrt_rtx", __version__=version)
+    )
+    message = execution._load_failure(SimpleNamespace(name="GPU", capability=capability))
+    assert ("pip install tensorrt-rtx==1.4.0.76" in message) == advised
