@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from passes.formats.checkpoint.coding import Cursor, DamageError, varint
 from passes.formats.checkpoint.crc32c import Buffer, crc32c, mask
+from passes.ir.dtypes import DType
 from passes.ir.schema import message_class
 
 BundleEntry = message_class("tensorflow.BundleEntryProto")
@@ -19,7 +20,6 @@ BundleHeader = message_class("tensorflow.BundleHeaderProto")
 VERSION = 1
 HEADER_KEY = b""
 SLICE_KEY_PREFIX = b"\0"
-DT_STRING, DT_VARIANT = 7, 21
 
 Extents = Sequence[tuple[int, int]]
 """A slice: the start and length in each dimension. A length of -1 is the whole dimension."""
@@ -85,8 +85,8 @@ def _decode_variants(data: memoryview, count: int) -> tuple[list[bytes], int]:
 def verify(data: Buffer, entry: Any) -> list[bytes]:
     """Check an entry's bytes against its checksum. Returns the elements of strings and variants."""
     elements: list[bytes] = []
-    if entry.dtype in (DT_STRING, DT_VARIANT):
-        decode = _decode_strings if entry.dtype == DT_STRING else _decode_variants
+    if entry.dtype in (DType.STRING, DType.VARIANT):
+        decode = _decode_strings if entry.dtype == DType.STRING else _decode_variants
         elements, crc = decode(memoryview(data), math.prod(shape_of(entry)))  # type: ignore[arg-type]
     else:
         crc = crc32c(data)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from passes.formats.checkpoint import layout
 from passes.formats.checkpoint.coding import DamageError
-from passes.formats.checkpoint.dtypes import NUMPY_DTYPES
 from passes.formats.checkpoint.table import read_table
+from passes.ir.dtypes import DType
 from passes.ir.errors import GraphpassError
 from passes.ir.schema import Proto
 
@@ -75,9 +75,8 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
     def __contains__(self, name: object) -> bool:
         return name in self._named
 
-    def dtype(self, name: str) -> int:
-        """The number of the tensor's type in TensorFlow's DataType enum."""
-        return int(self._named[name].dtype)
+    def dtype(self, name: str) -> DType:
+        return DType(self._named[name].dtype)
 
     def shape(self, name: str) -> tuple[int, ...]:
         return layout.shape_of(self._named[name])
@@ -153,12 +152,13 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
     def _decode(self, name: str, entry: Proto) -> NDArray[Any]:
         data, elements = self._read(name, entry)
         shape = layout.shape_of(entry)
-        if entry.dtype not in (*NUMPY_DTYPES, layout.DT_STRING, layout.DT_VARIANT):
-            raise GraphpassError(f"{self._index_path}: tensor {name!r} has unreadable type {entry.dtype}")
+        dtype = DType(entry.dtype)
+        if not dtype.has_numpy and dtype != DType.VARIANT:
+            raise GraphpassError(f"{self._index_path}: tensor {name!r} has unreadable type {dtype}")
         try:
-            if entry.dtype not in NUMPY_DTYPES:
+            if dtype in (DType.STRING, DType.VARIANT):
                 return np.array(elements, object).reshape(shape)
-            array = np.frombuffer(data, NUMPY_DTYPES[entry.dtype]).reshape(shape)
+            array = np.frombuffer(data, dtype.numpy).reshape(shape)
         except ValueError:
             raise GraphpassError(
                 f"{self._index_path}: tensor {name!r} is damaged: {len(data)} bytes do not make shape {shape}"

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from passes.formats.checkpoint import layout
 from passes.formats.checkpoint.crc32c import Buffer, crc32c, mask
-from passes.formats.checkpoint.dtypes import NUMPY_DTYPES
 from passes.formats.checkpoint.reader import Checkpoint
 from passes.formats.checkpoint.table import write_table
+from passes.ir.dtypes import DType
 from passes.ir.schema import Proto
 
 
@@ -33,20 +33,19 @@ class CheckpointWriter:
         self._table: dict[bytes, bytes] = {layout.HEADER_KEY: header.SerializeToString()}
 
     def add(self, name: str, value: NDArray[Any], dtype: int | None = None) -> None:
-        """Strings are arrays of bytes or str. Only quantized types need `dtype`, TensorFlow's enum number."""
+        """Strings are arrays of bytes or str. Only quantized types need `dtype`."""
         value = np.asarray(value)
+        held = DType.of(value.dtype.newbyteorder("=") if value.dtype.byteorder == ">" else value.dtype)
+        if dtype is not None and DType(dtype).numpy != held.numpy:
+            raise ValueError(f"tensor {name!r}: cannot store an array of {held} as {DType(dtype)}")
         data: Buffer
-        if value.dtype.kind in "OSU":
-            fitting = [layout.DT_STRING]
+        if held == DType.STRING:
             data, crc = layout.encode_strings([s.encode() if isinstance(s, str) else s for s in value.flat])
         else:
-            fitting = [number for number, known in NUMPY_DTYPES.items() if known.name == value.dtype.name]
             data = layout.bytes_of(value)
             crc = crc32c(data)
-        if not fitting or dtype not in (None, *fitting):
-            raise ValueError(f"tensor {name!r}: cannot store an array of {value.dtype} as type {dtype}")
         shape = {"dim": [{"size": size} for size in value.shape]}
-        entry = layout.BundleEntry(dtype=dtype or fitting[0], shape=shape, size=len(data), crc32c=mask(crc))
+        entry = layout.BundleEntry(dtype=dtype or held, shape=shape, size=len(data), crc32c=mask(crc))
         self._append(layout.name_key(name), entry, data)
 
     def copy(self, source: Checkpoint, name: str) -> None:
