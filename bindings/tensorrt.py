@@ -125,9 +125,17 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def dims(value: Any) -> tuple[int, ...] | None:
-    """A `Dims` as a tuple, or None if it is unset or the shape of a malformed layer's output."""
-    rank = value.__len__()  # -1 in those cases, which len() refuses.
+    """A `Dims` as a tuple, or None if it is unset. For a network's tensor, use `shape_of`."""
+    rank = -1 if value is None else value.__len__()  # len() refuses -1.
     return None if rank < 0 else tuple(value[axis] for axis in range(rank))
+
+
+def shape_of(tensor: Any) -> tuple[int, ...] | None:
+    """The inferred shape, with -1 where unknown; None if a layer is malformed (see `take_errors`)."""
+    try:
+        return dims(tensor.shape)
+    except RuntimeError:  # RTX 1.7 raises where 1.4 gives unset dimensions.
+        return None
 
 
 _thread = threading.local()
@@ -207,7 +215,7 @@ class Network:
         dtype = dtype_of(array.dtype)
         if array.size == 0:
             return library().Weights(dtype)
-        flat = np.require(array, requirements="CA").reshape(-1)
+        flat = np.require(np.asarray(array), requirements=("C", "A")).reshape(-1)
         self._arrays[flat.ctypes.data, flat.size, dtype.name] = flat
         return library().Weights(dtype, flat.ctypes.data, flat.size)
 

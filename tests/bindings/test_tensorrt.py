@@ -54,7 +54,7 @@ def test_unsupported_dtype_is_named():
 
 def test_errors_are_collected_not_printed(capfd):
     network = tensorrt.Network()
-    assert tensorrt.dims(add_mismatched_sum(network).shape) is None
+    assert tensorrt.shape_of(add_mismatched_sum(network)) is None
     assert "broadcast" in " ".join(network.take_errors())
     assert network.take_errors() == []
     assert capfd.readouterr() == ("", "")
@@ -63,7 +63,7 @@ def test_errors_are_collected_not_printed(capfd):
 def test_errors_stay_on_their_thread():
     def fail():
         other = tensorrt.Network()
-        assert tensorrt.dims(add_mismatched_sum(other).shape) is None
+        assert tensorrt.shape_of(add_mismatched_sum(other)) is None
 
     network = tensorrt.Network()
     thread = threading.Thread(target=fail)

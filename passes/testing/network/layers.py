@@ -115,7 +115,7 @@ def read(network: tensorrt.Network) -> Definition:
 
     def tensor_of(native: Any) -> Tensor:
         if native not in tensors:
-            shape = tensorrt.dims(native.shape)
+            shape = tensorrt.shape_of(native)
             if shape is None:
                 reason = "; ".join(network.take_errors()) or "it has no shape"
                 raise NetworkError(f"TensorRT rejects tensor {native.name!r}: {reason}")

@@ -135,7 +135,8 @@ def one_hot(layer: Layer, indices: Array, values: Array, depth: Array) -> Array:
     # ONNX, whose layer this is, counts these from the end; TensorRT does not say.
     require(not ((indices < 0) & (indices >= -classes)).any(), "an index from -depth to -1 is undefined")
     off, on = values
-    return np.moveaxis(np.where(indices[..., None] == np.arange(classes), on, off), -1, layer.native.axis)
+    encoded: Array = np.where(indices[..., None] == np.arange(classes), on, off)
+    return np.moveaxis(encoded, -1, layer.native.axis)
 
 
 @kernel("REVERSE_SEQUENCE")

@@ -1,9 +1,10 @@
 """Quantize and Dequantize, with one scale for the tensor or one for each channel."""
 
-import ml_dtypes
 import numpy as np
 
 from passes.testing.network.layers import Array, Layer, along, kernel, require
+
+_LARGEST_FP8 = 448
 
 
 def _scales(layer: Layer, x: Array, scale: Array, zero_point: Array | None) -> Array:
@@ -24,8 +25,7 @@ def quantize(layer: Layer, x: Array, scale: Array, zero_point: Array | None = No
     dtype = layer.outputs[0].dtype
     if dtype.kind in "iu":
         return np.asarray(np.rint(scaled).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype))
-    largest = float(ml_dtypes.finfo(dtype).max)
-    return scaled.clip(-largest, largest)
+    return scaled.clip(-_LARGEST_FP8, _LARGEST_FP8)
 
 
 @kernel("DEQUANTIZE")

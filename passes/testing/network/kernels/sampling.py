@@ -32,7 +32,7 @@ def _taps(at: Array, mode: str, coefficient: float) -> Taps:
 def _cubic(distance: Array, a: float) -> Array:
     """Keys's convolution kernel, for distances up to 2."""
     near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
+    return np.asarray(np.where(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2))
 
 
 @kernel("RESIZE")

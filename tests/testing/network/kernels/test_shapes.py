@@ -26,6 +26,7 @@ def test_shuffle_transposes_reshapes_and_transposes(net):
     y = net.add("shuffle", x, first_transpose=(1, 2, 0), reshape_dims=(0, -1), second_transpose=(1, 0))
     net.check(y, ramp(2, 3))
     net.check(net.add("shuffle", x, first_transpose=(1, 0, 2), reshape_dims=(-1,)), [0.0, 3, 1, 4, 2, 5])
+    net.check(net.add("shuffle", x, first_transpose=(2, 0, 1)), ramp(1, 2, 3))
     net.check(net.add("shuffle", net.input([7]), reshape_dims=()), 7)
 
 
