@@ -1,0 +1,163 @@
+"""From a GraphDef message to the IR."""
+
+from collections.abc import Container
+from typing import Any
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from passes.ir import DType, Function, Graph, GraphpassError, Model, Node, Value
+from passes.ir.attrs import decode_attr
+from passes.ir.collector import collector_paused
+from passes.ir.opdefs import OpDef, find_op
+from passes.ir.schema import Proto
+from passes.ir.semantics import ARG, RETVAL
+
+_NODE_FIELDS = ("name", "op", "input", "device", "attr")
+# Where an argument keeps its entry of the function's `resource_arg_unique_id`.
+RESOURCE_ID = "resource_arg_unique_id"
+
+
+def read_graph_def(proto: Proto) -> Model:
+    """Build a model with no interface yet. It keeps the message's tensors, so do not change them."""
+    model = Model()
+    model.header = without(proto, ("node", "library"))
+    if proto.HasField("library"):
+        model.header.library.CopyFrom(without(proto.library, ("function",)))
+    with collector_paused():
+        signatures = {each.signature.name: OpDef(each.signature) for each in proto.library.function}
+        for definition in proto.library.function:
+            name = definition.signature.name
+            try:
+                if _is_template(definition):
+                    model.templates[name] = definition
+                else:
+                    model.functions[name] = _read_function(model, definition, signatures)
+            except GraphpassError as error:
+                raise GraphpassError(f"function {name!r}: {error}") from None
+        _read_main_graph(model.graph, proto.node, signatures)
+    return model
+
+
+def without(proto: Proto, names: Container[str]) -> Proto:
+    """A copy of a message that lacks some fields, made without copying those."""
+    if len(UnknownFieldSet(proto)):
+        copy = type(proto)()
+        copy.CopyFrom(proto)
+        for descriptor, _ in proto.ListFields():
+            if descriptor.name in names:
+                copy.ClearField(descriptor.name)
+        return type(proto).FromString(copy.SerializeToString())
+    return type(proto)(
+        **{field.name: value for field, value in proto.ListFields() if field.name not in names}
+    )
+
+
+def _is_template(definition: Proto) -> bool:
+    signature = definition.signature
+    return bool(signature.attr) or not all(arg.type for arg in (*signature.input_arg, *signature.output_arg))
+
+
+def _read_attrs(attrs: Proto, declared: Container[str] = ()) -> dict[str, Any]:
+    return {key: decode_attr(attrs[key], key in declared) for key in sorted(attrs)}
+
+
+def _read_node(graph: Graph, proto: Proto, signatures: dict[str, OpDef]) -> Node:
+    op = proto.op
+    definition = find_op(op) or signatures.get(op)
+    attrs = _read_attrs(proto.attr, definition.attr_types if definition else ())
+    try:
+        types = definition.output_types(attrs) if definition else None
+    except GraphpassError as error:
+        raise GraphpassError(f"node {proto.name!r}: {error}") from None
+    node = graph.insert(Node(graph, proto.name, op, attrs, types or (), proto.device))
+    if (
+        proto.HasField("experimental_debug_info")
+        or proto.HasField("experimental_type")
+        or len(UnknownFieldSet(proto))
+    ):
+        node.extra = without(proto, _NODE_FIELDS).SerializeToString(deterministic=True)
+    return node
+
+
+def _read_main_graph(graph: Graph, protos: Proto, signatures: dict[str, OpDef]) -> None:
+    nodes = [_read_node(graph, proto, signatures) for proto in protos]
+    for node, proto in zip(nodes, protos):
+        names = proto.input[:]
+        try:
+            node.connect(
+                [graph.value(name) for name in names if name[:1] != "^"],
+                [graph.node(name[1:]) for name in names if name[:1] == "^"],
+            )
+        except GraphpassError as error:
+            raise GraphpassError(f"an input of node {node.name!r} is missing: {error}") from None
+    graph.sorted_nodes()
+
+
+def _read_function(model: Model, proto: Proto, signatures: dict[str, OpDef]) -> Function:
+    function = Function(model, proto.signature.name)
+    function.attrs = _read_attrs(proto.attr)
+    function.extra = without(proto, ("node_def", "ret", "attr", "arg_attr", RESOURCE_ID)).SerializeToString(
+        deterministic=True
+    )
+    for position, arg in enumerate(proto.signature.input_arg):
+        attrs = _read_attrs(proto.arg_attr[position].attr) if position in proto.arg_attr else {}
+        attrs["T"] = DType(arg.type)
+        if position in proto.resource_arg_unique_id:
+            attrs[RESOURCE_ID] = proto.resource_arg_unique_id[position]
+        node = function.insert(Node(function, arg.name, ARG, attrs, [attrs["T"]]))
+        node.extra = without(arg, ("name", "type")).SerializeToString(deterministic=True)
+        function.argument_nodes.append(node)
+
+    nodes = [_read_node(function, each, signatures) for each in proto.node_def]
+    for node in nodes:
+        if find_op(node.op) is None and node.op in signatures:
+            for value, port in zip(node.outputs, signatures[node.op].output_ports(node.attrs)):
+                value.port = port
+    for node, each in zip(nodes, proto.node_def):
+        names = each.input[:]
+        try:
+            node.connect(
+                [value for name in names if name[:1] != "^" for value in _body_values(function, name)],
+                [function.node(name[1:]) for name in names if name[:1] == "^"],
+            )
+        except GraphpassError as error:
+            raise GraphpassError(f"an input of node {node.name!r} is missing: {error}") from None
+
+    for arg in proto.signature.output_arg:
+        values = _body_values(function, proto.ret[arg.name]) if arg.name in proto.ret else []
+        if len(values) != 1:
+            raise GraphpassError(f"its result {arg.name!r} is not one tensor")
+        name = function.unique_name(f"{RETVAL}/{arg.name}")
+        node = function.insert(Node(function, name, RETVAL, {"T": DType(arg.type), "name": arg.name}, ()))
+        node.extra = without(arg, ("name", "type")).SerializeToString(deterministic=True)
+        node.connect(values)
+        function.result_nodes.append(node)
+    function.control_ret.connect(
+        (), [function.node(proto.control_ret[key]) for key in sorted(proto.control_ret)]
+    )
+    function.sorted_nodes()
+    return function
+
+
+def _body_values(function: Function, reference: str) -> list[Value]:
+    """Resolve `argument`, `node:output:index`, or `node:output`, which stands for a whole list."""
+    name, _, port = reference.partition(":")
+    node = function.node(name)
+    if node.op == ARG:
+        return node.outputs
+    definition = node.definition
+    is_known = definition is not None and (bool(node.outputs) or not definition.outputs)
+    if definition is not None and is_known and node.outputs and node.output.port is None:
+        ports: list[str | None] = list(definition.output_ports(node.attrs))
+    else:
+        ports, is_known = [value.port for value in node.outputs], False
+    if port in ports:
+        return [node.outputs[ports.index(port)]]
+    if listed := [value for value, each in zip(node.outputs, ports) if each and each.startswith(f"{port}:")]:
+        return listed
+    if is_known or not port:
+        raise GraphpassError(f"there is no tensor {reference!r}")
+    # Without a definition the outputs' order is unknown; only the spelling can be kept.
+    node.outputs.append(Value(node, len(node.outputs), DType.UNKNOWN))
+    node.outputs[-1].port = port
+    return node.outputs[-1:]

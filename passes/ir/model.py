@@ -1,0 +1,128 @@
+"""A whole model: the main graph, its functions, and what the file said about using them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from passes.ir.attrs import decode_attr, functions_named
+from passes.ir.errors import GraphpassError
+from passes.ir.function import Function
+from passes.ir.graph import Graph
+from passes.ir.node import Node
+from passes.ir.schema import GraphDef, Proto
+from passes.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A way to call the model: the tensor name of each input and output, by key."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+class Origin(Protocol):
+    """The format that a model came from. It holds whatever the IR does not model."""
+
+    def save(self, model: Model, path: str | os.PathLike[str], force: bool) -> None: ...
+
+
+class Model:
+    """What `passes.load` returns and passes edit."""
+
+    def __init__(self) -> None:
+        self.graph = Graph(self)
+        self.functions: dict[str, Function] = {}
+        # Functions with type parameters, kept as the FunctionDefs that they came as.
+        self.templates: dict[str, Proto] = {}
+        # The GraphDef without its nodes and functions: versions, gradients, unknown fields.
+        self.header: Proto = GraphDef()
+        self.signatures: dict[str, Signature] = {}
+        # Functions called from outside the graph; they keep their names, arguments and results. Each has
+        # the main graph's node (None if unknown) for the trailing arguments that the loader supplies.
+        self.endpoints: dict[str, list[str | None]] = {}
+        # The stored value of each variable, by the name of its node in the main graph.
+        self.variables: dict[str, Tensor] = {}
+        # Files that travel with the model, such as engine plans, by name. Each is read on demand.
+        self.attachments: dict[str, Callable[[], bytes | memoryview]] = {}
+        self.origin: Origin | None = None
+        self._library_edits = 0
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """The main graph and every function."""
+        return [self.graph, *self.functions.values()]
+
+    @property
+    def node_count(self) -> int:
+        return sum(map(len, self.graphs))
+
+    @property
+    def version(self) -> int:
+        """Grows with every edit of any graph or of the library."""
+        return self._library_edits + sum(graph.version for graph in self.graphs)
+
+    @property
+    def producer(self) -> int:
+        """The GraphDef version of the TensorFlow that wrote it; 0 if the file does not say."""
+        return int(self.header.versions.producer)
+
+    def add_function(self, name: str) -> Function:
+        """A new, empty function under a unique name."""
+        unique, suffix = name, 0
+        while unique in self.functions or unique in self.templates:
+            suffix += 1
+            unique = f"{name}_{len(self.functions) + suffix}"
+        self._library_edits += 1
+        self.functions[unique] = function = Function(self, unique)
+        return function
+
+    def remove_function(self, name: str) -> None:
+        self._library_edits += 1
+        if self.templates.pop(name, None) is None:
+            self._library_edits += self.functions.pop(name).version
+
+    def callers(self) -> dict[str, list[Node]]:
+        """The nodes that name each function. Walks the whole model."""
+        found: dict[str, list[Node]] = {name: [] for name in self.functions}
+        for graph in self.graphs:
+            for node in graph:
+                for name in node.callees:
+                    found.setdefault(name, []).append(node)
+        return found
+
+    def callees_of(self, name: str) -> list[str]:
+        """The functions that one function names directly."""
+        if name in self.functions:
+            named = [callee for node in self.functions[name] for callee in node.callees]
+            return named + functions_named(self.functions[name].attrs.values())
+        nodes = self.templates[name].node_def
+        attrs = [decode_attr(node.attr[key]) for node in nodes for key in sorted(node.attr)]
+        return [node.op for node in nodes] + functions_named(attrs)
+
+    def reachable_functions(self, roots: Iterable[str]) -> list[str]:
+        """The given functions and all that they call, each after its callees unless they recurse."""
+        order: dict[str, None] = {}
+        entered: set[str] = set()
+        stack = [(name, False) for name in reversed(list(roots))]
+        while stack:
+            name, is_finished = stack.pop()
+            if is_finished:
+                order[name] = None
+            elif name not in entered and (name in self.functions or name in self.templates):
+                entered.add(name)
+                stack.append((name, True))
+                stack += [(callee, False) for callee in reversed(self.callees_of(name))]
+        return list(order)
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the model atomically. An existing path is replaced only with `force`, the input never.
+
+        A SavedModel stays one unless the path ends in `.pb` or `.pbtxt`; a graph becomes a GraphDef.
+        """
+        if self.origin is None:
+            raise GraphpassError("only a model that came from passes.load can be saved")
+        self.origin.save(self, path, force)

@@ -1,0 +1,299 @@
+"""Nodes and the values that flow between them. Every edit keeps the use lists in step."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from passes.ir.attrs import ShapeAttr, functions_named, normalize_attr
+from passes.ir.dtypes import Array, DType
+from passes.ir.errors import GraphpassError
+from passes.ir.opdefs import OpDef, find_op
+from passes.ir.shape import Dim, Shape, Symbolic
+from passes.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from passes.ir.graph import Graph
+    from passes.ir.guards import Guard
+
+# The op that a node shows while one of its outputs can be fed, so that no rule looks through it.
+FED = "_Fed"
+
+_REQUIRED: Any = object()
+# Most nodes have no control edges; they share this, and nothing is ever put into it.
+_NO_NODES: dict[Node, None] = {}
+
+
+class Value:
+    """One output of a node.
+
+    `shape`, `elements` and `handle` are filled in by shape inference; None means unknown.
+    """
+
+    __slots__ = (
+        "_sizes",
+        "_uses",
+        "dtype",
+        "elements",
+        "handle",
+        "index",
+        "is_output",
+        "node",
+        "port",
+        "shape",
+    )
+
+    def __init__(self, node: Node, index: int, dtype: DType) -> None:
+        self.node = node
+        self.index = index
+        self.dtype = dtype
+        self.shape: Shape | None = None
+        # The contents of a short integer scalar or vector; None for an entry about which nothing is known.
+        self.elements: tuple[Dim | None, ...] | None = None
+        # What a resource or a TensorList holds.
+        self.handle: tuple[DType, ShapeAttr] | None = None
+        # Whether callers of the model can fetch it by name.
+        self.is_output = False
+        # How a function body refers to this output, where no op definition says so.
+        self.port: str | None = None
+        self._uses: dict[tuple[Node, int], None] = {}
+        self._sizes: tuple[Symbolic, ...] = ()
+
+    def own_size(self, axis: int) -> Symbolic:
+        """The symbol for this value's size along an axis, the same at every call."""
+        while len(self._sizes) <= axis:
+            self._sizes += (Symbolic.fresh(),)
+        return self._sizes[axis]
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.name}:{self.index}"
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def uses(self) -> Collection[tuple[Node, int]]:
+        """A live view of each reader and the position at which it reads. Copy it before editing."""
+        return self._uses.keys()
+
+    @property
+    def users(self) -> list[Node]:
+        return list(dict.fromkeys([node for node, _ in self._uses]))
+
+    @property
+    def is_used(self) -> bool:
+        return self.is_output or bool(self._uses)
+
+    @property
+    def has_one_use(self) -> bool:
+        return len(self._uses) == 1 and not self.is_output
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """The tensor of a Const, not yet decoded."""
+        if self.node.op != "Const":
+            return None
+        tensor = self.node._attrs.get("value")
+        return (
+            tensor if type(tensor) is Tensor and tensor.is_readable and tensor.dtype is self.dtype else None
+        )
+
+    @property
+    def constant(self) -> Array | None:
+        """The values of a Const, read-only."""
+        if (tensor := self.tensor) is None:
+            return None
+        try:
+            return tensor.array
+        except GraphpassError as error:
+            raise GraphpassError(f"node {self.node.name!r}: {error}") from None
+
+    @property
+    def is_ref(self) -> bool:
+        """Whether it is a TensorFlow 1 reference, whose contents depend on when they are read."""
+        node = self.node
+        definition = find_op(node.written_op)
+        if definition is None or not definition.has_refs:
+            return False
+        return definition.outputs[min(self.index, len(definition.outputs) - 1)].is_ref
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name} {self.dtype}>"
+
+
+class Node:
+    """One op of a graph. Make it with `Graph.add`; change it only through methods."""
+
+    __slots__ = (
+        "_attrs",
+        "_control_inputs",
+        "_control_users",
+        "_fed_op",
+        "_guard",
+        "_inputs",
+        "device",
+        "extra",
+        "graph",
+        "is_pinned",
+        "is_removed",
+        "is_stale",
+        "name",
+        "op",
+        "outputs",
+    )
+
+    def __init__(
+        self,
+        graph: Graph,
+        name: str,
+        op: str,
+        attrs: dict[str, Any],
+        types: Sequence[DType],
+        device: str = "",
+    ) -> None:
+        self.graph = graph
+        self.name = name
+        self.op = op
+        self.device = device
+        self.outputs = [Value(self, index, dtype.base) for index, dtype in enumerate(types)]
+        # Fields of the file that the IR does not model, serialized.
+        self.extra = b""
+        # A pinned node is known by name outside the graph, so that name must go on meaning the same.
+        self.is_pinned = False
+        self.is_removed = False
+        # Whether shape inference has yet to see its latest state.
+        self.is_stale = True
+        self._attrs = attrs
+        self._inputs: list[Value] = []
+        self._control_inputs = _NO_NODES
+        self._control_users = _NO_NODES
+        self._fed_op: str | None = None
+        self._guard: Guard | None = None
+
+    @property
+    def inputs(self) -> Sequence[Value]:
+        return self._inputs
+
+    @property
+    def output(self) -> Value:
+        """The first output."""
+        return self.outputs[0]
+
+    @property
+    def control_inputs(self) -> Collection[Node]:
+        """A live view of the nodes that must run first. Copy it before editing."""
+        return self._control_inputs.keys()
+
+    @property
+    def control_users(self) -> Collection[Node]:
+        return self._control_users.keys()
+
+    @property
+    def predecessors(self) -> list[Node]:
+        """Through data and control edges; a node may appear more than once."""
+        return [*[value.node for value in self._inputs], *self._control_inputs]
+
+    @property
+    def successors(self) -> list[Node]:
+        return [*[user for value in self.outputs for user, _ in value._uses], *self._control_users]
+
+    @property
+    def is_used(self) -> bool:
+        return self.is_pinned or bool(self._control_users) or any(value._uses for value in self.outputs)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes that are set explicitly; `passes.ir.attrs` lists their Python types."""
+        return MappingProxyType(self._attrs)
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """An attribute's value, else the op's default for it, else `default`."""
+        if name in self._attrs:
+            return self._attrs[name]
+        definition = find_op(self.op)
+        if definition is not None and name in definition.defaults:
+            return definition.defaults[name]
+        if default is _REQUIRED:
+            raise GraphpassError(f"node {self.name!r} ({self.op}) lacks the attribute {name!r}")
+        return default
+
+    @property
+    def written_op(self) -> str:
+        """The op as a file has it, also for a node that is fed."""
+        return self._fed_op or self.op
+
+    @property
+    def definition(self) -> OpDef | None:
+        return find_op(self.op)
+
+    @property
+    def callees(self) -> list[str]:
+        """The functions that it names, in attributes or as its op."""
+        names = functions_named(self._attrs.values())
+        op, model = self.written_op, self.graph.model
+        return [op, *names] if op in model.functions or op in model.templates else names
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set an attribute that does not change the outputs' types; `Graph.rewrite` changes those."""
+        self._attrs[name] = normalize_attr(value)
+        self.graph.touch(self)
+
+    def remove_attr(self, name: str) -> None:
+        if self._attrs.pop(name, _REQUIRED) is not _REQUIRED:
+            self.graph.touch(self)
+
+    def set_device(self, device: str) -> None:
+        if device != self.device:
+            self.device = device
+            self.graph.touch(self)
+
+    def set_input(self, position: int, value: Value) -> None:
+        """Rewire one input. Nothing is forwarded: `Graph.replace` is the safe way to swap a value."""
+        old = self._inputs[position]
+        if old is not value:
+            del old._uses[self, position]
+            self._inputs[position] = value
+            value._uses[self, position] = None
+            self.graph.rewired(self, lost=old.node, gained=value.node)
+
+    def set_inputs(self, values: Iterable[Value]) -> None:
+        """Rewire all inputs, leaving the attributes as they are."""
+        old, self._inputs = self._inputs, list(values)
+        for position, value in enumerate(old):
+            del value._uses[self, position]
+        for position, value in enumerate(self._inputs):
+            value._uses[self, position] = None
+            self.graph.rewired(self, gained=value.node)
+        for value in old:
+            self.graph.rewired(self, lost=value.node)
+
+    def add_control_input(self, source: Node) -> None:
+        """Run after `source`. To depend on one side of a Switch, pass `graph.anchor(value)`."""
+        if source not in self._control_inputs:
+            self._link_control(source)
+            self.graph.rewired(self, gained=source)
+
+    def remove_control_input(self, source: Node) -> None:
+        del self._control_inputs[source], source._control_users[self]
+        self.graph.rewired(self, lost=source)
+
+    def connect(self, inputs: Iterable[Value], control_inputs: Iterable[Node] = ()) -> None:
+        """Give a node that has no edges yet its inputs."""
+        self._inputs = list(inputs)
+        for position, value in enumerate(self._inputs):
+            value._uses[self, position] = None
+        for source in control_inputs:
+            self._link_control(source)
+
+    def _link_control(self, source: Node) -> None:
+        if self._control_inputs is _NO_NODES:
+            self._control_inputs = {}
+        if source._control_users is _NO_NODES:
+            source._control_users = {}
+        self._control_inputs[source] = source._control_users[self] = None
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name} {self.op}>"

@@ -1,0 +1,121 @@
+"""What may be done to a node: which ops have effects, steer execution or belong to a TPU."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from passes.ir.opdefs import find_op
+
+if TYPE_CHECKING:
+    from passes.ir.model import Model
+    from passes.ir.node import Node
+
+SWITCH = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+MERGE = frozenset({"Merge", "RefMerge"})
+ENTER = frozenset({"Enter", "RefEnter"})
+EXIT = frozenset({"Exit", "RefExit"})
+NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
+CONTROL_FLOW = SWITCH | MERGE | ENTER | EXIT | NEXT_ITERATION | {"LoopCond", "ControlTrigger"}
+
+CALL = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IF = frozenset({"If", "StatelessIf"})
+CASE = frozenset({"Case", "StatelessCase"})
+WHILE = frozenset({"While", "StatelessWhile"})
+# These do nothing but run their functions.
+FUNCTIONAL = CALL | IF | CASE | WHILE
+
+PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+# The boundary of a function body. The one _ControlRet has a control edge from each node that must run.
+ARG, RETVAL, CONTROL_RET = "_Arg", "_Retval", "_ControlRet"
+_BOUNDARY = PLACEHOLDER | {ARG, RETVAL, CONTROL_RET}
+# These cannot fail, so a control edge from one means nothing unless it is guarded.
+INERT = PLACEHOLDER | {"Const", ARG}
+
+# Not marked stateful by TensorFlow, yet they read files, call Python, draw numbers or write to an input.
+_UNMARKED_EFFECTS = frozenset(
+    {
+        "FractionalAvgPool",
+        "FractionalMaxPool",
+        "ImmutableConst",
+        "InplaceAdd",
+        "InplaceSub",
+        "InplaceUpdate",
+        "MatchingFiles",
+        "PyFuncStateless",
+        "ReadFile",
+        "_ParallelConcatUpdate",
+    }
+)
+_TPU_PREFIXES = ("TPU", "Xla", "_TPU", "_Xla")
+_TPU_OPS = frozenset({"AllToAll", "CollectivePermute", "CrossReplicaSum"})
+_TPU_ATTRS = frozenset(
+    {"_tpu_replicate", "_replication_info", "_pivot_for_cluster", "_XlaSharding", "_XlaShardingV2"}
+)
+
+
+@functools.cache
+def _op_has_effects(op: str) -> bool:
+    definition = find_op(op)
+    if definition is None:
+        return True
+    return definition.is_stateful or definition.has_refs or op in _UNMARKED_EFFECTS or _is_tpu_op(op)
+
+
+@functools.cache
+def _is_tpu_op(op: str) -> bool:
+    return op.startswith(_TPU_PREFIXES) or op in _TPU_OPS
+
+
+def is_protected(node: Node) -> bool:
+    """Whether it is part of a TPU cluster or its boundary, which only the TPU passes may change."""
+    return _is_tpu_op(node.op) or not _TPU_ATTRS.isdisjoint(node._attrs)
+
+
+def has_effects(node: Node) -> bool:
+    """Whether it matters when, or how often, the node runs. Unknown ops are assumed to have effects."""
+    if _has_own_effects(node):
+        return True
+    model = node.graph.model
+    return _takes_functions(node.op) and any(function_has_effects(model, name) for name in node.callees)
+
+
+def is_pure(node: Node) -> bool:
+    """Whether its outputs depend on its inputs alone, so that it may be folded, merged, moved or dropped."""
+    return not (node.op in _BOUNDARY or node.op in CONTROL_FLOW or has_effects(node) or is_protected(node))
+
+
+@functools.cache
+def _takes_functions(op: str) -> bool:
+    definition = find_op(op)
+    return definition is None or any("func" in kind for kind in definition.attr_types.values())
+
+
+def _has_own_effects(node: Node) -> bool:
+    op = node.op
+    if op in _BOUNDARY:
+        return False
+    if _op_has_effects(op) and op not in FUNCTIONAL and op not in node.graph.model.functions:
+        return True
+    # Reading a reference variable is an effect of the reader.
+    return any(_op_has_effects(value.node.op) and value.is_ref for value in node._inputs)
+
+
+def function_has_effects(model: Model, name: str) -> bool:
+    """Whether any node of the function, or of one that it calls, has effects."""
+    seen, pending = {name}, [name]
+    for current in pending:
+        function = model.functions.get(current)
+        if function is None:
+            return True
+        if function.effects_summary is None or function.effects_summary[0] != function.version:
+            own = any(_has_own_effects(node) or is_protected(node) for node in function)
+            callees = [callee for node in function if _takes_functions(node.op) for callee in node.callees]
+            function.effects_summary = (function.version, own, callees)
+        _, own, callees = function.effects_summary
+        if own:
+            return True
+        fresh = [callee for callee in dict.fromkeys(callees) if callee not in seen]
+        seen.update(fresh)
+        pending += fresh
+    return False

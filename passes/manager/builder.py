@@ -1,0 +1,72 @@
+"""Making the nodes that will stand in for another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from passes.ir import DType, Node, Tensor, Value
+from passes.ir.guards import guard_of
+from passes.ops.inference import infer_node
+
+
+class Builder:
+    """Adds nodes beside `node`: named after it, on its device, in its loop frame, with shapes inferred."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.graph = node.graph
+        self.created: list[Node] = []
+        self._unplaced: set[Node] = set()
+
+    def op(self, op: str, *inputs: Value, **attrs: Any) -> Value:
+        """Add a node and return its first output. Type and length attributes follow from the inputs."""
+        return self.multi_op(op, *inputs, **attrs)[0]
+
+    def multi_op(self, op: str, *inputs: Value, **attrs: Any) -> Sequence[Value]:
+        """Add a node and return all its outputs."""
+        self._place_constants(inputs)
+        node = self.graph.add(
+            op, inputs, attrs, name=f"{self.node.name}/{op.lstrip('_')}", device=self.node.device
+        )
+        self.created.append(node)
+        infer_node(node)
+        return node.outputs
+
+    def like(self, original: Node, *inputs: Value, **attrs: Any) -> Value:
+        """A node with the op and attributes of `original`, on other inputs, some attributes changed.
+
+        Type and length attributes are inferred again, and hints about the original's outputs dropped.
+        """
+        declared = original.definition.inputs if original.definition else ()
+        inferred = {name for arg in declared for name in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
+        kept = {key: value for key, value in original.attrs.items() if key not in inferred and key[0] != "_"}
+        value = self.op(original.op, *inputs, **{**kept, **attrs})
+        value.node.set_device(original.device)
+        return value
+
+    def constant(self, value: ArrayLike | Tensor, dtype: DType | None = None) -> Value:
+        """Add a Const. Without `dtype`, an array keeps its type and Python numbers are int32 or float32."""
+        tensor = value if isinstance(value, Tensor) else Tensor.of(value, dtype)
+        result = self.op("Const", value=tensor, dtype=tensor.dtype)
+        self._unplaced.add(result.node)
+        return result
+
+    def discard(self) -> None:
+        """Delete the nodes made here that nothing has come to use."""
+        for node in reversed(self.created):
+            if not node.is_removed and not node.is_used:
+                sources = node.predecessors
+                self.graph.remove(node)
+                self.graph.remove_if_unused(source for source in sources if source.name.endswith("/anchor"))
+
+    def _place_constants(self, inputs: Sequence[Value]) -> None:
+        """A node with no inputs is outside every loop; a control edge brings it in."""
+        constants = [value.node for value in inputs if value.node in self._unplaced]
+        if not constants or not guard_of(self.node).frames:
+            return
+        siblings = [value for value in inputs if value.node not in self._unplaced] or self.node.inputs
+        source = self.graph.anchor(siblings[0]) if siblings else next(iter(self.node.control_inputs))
+        for constant in constants:
+            constant.add_control_input(source)
+            self._unplaced.discard(constant)

@@ -1,0 +1,66 @@
+"""What a running pass can report, and who is listening."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from passes.ir import Model
+
+
+@dataclass
+class PassRecord:
+    """One run of one pass."""
+
+    name: str
+    nodes_before: int
+    nodes_after: int = 0
+    seconds: float = 0.0
+    changed: bool = False
+    # How often each rule fired, and how often it matched but declined, as `rule: reason`.
+    fired: Counter[str] = field(default_factory=Counter)
+    declined: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "fired": dict(self.fired), "declined": dict(self.declined)}
+
+
+class Hook:
+    """Watches a pipeline run. Override the events that you want."""
+
+    def before_pass(self, model: Model, name: str) -> None:
+        """`name` is the pass with its options, as pipeline text."""
+
+    def after_rule(self, model: Model, rule: str, node: str) -> None:
+        """A rule has rewritten the node of that name, and the graph is whole again."""
+
+    def after_pass(self, model: Model, record: PassRecord) -> None:
+        """The pass has finished."""
+
+    def on_failure(self, model: Model, name: str, error: Exception) -> None:
+        """The pass has raised, perhaps halfway through an edit."""
+
+
+class Context:
+    """Handed to a pass that asks for it, to report what it did."""
+
+    def __init__(self, model: Model, record: PassRecord, hooks: Sequence[Hook] = ()) -> None:
+        self._model = model
+        self._record = record
+        self._hooks = hooks
+
+    def fired(self, rule: str, node: str) -> None:
+        """Count a rewrite of the named node. Call it once the graph is whole again."""
+        self._record.fired[rule] += 1
+        for hook in self._hooks:
+            hook.after_rule(self._model, rule, node)
+
+    def declined(self, rule: str, reason: str) -> None:
+        self._record.declined[f"{rule}: {reason}"] += 1
+
+    def note(self, text: str) -> None:
+        """Tell the user something, in the report."""
+        self._record.notes.append(text)

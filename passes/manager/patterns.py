@@ -1,0 +1,128 @@
+"""Patterns over nodes, for rules.
+
+An operand is a name, which captures any value (the same name twice means the same value), or an
+`Op`, a `Const` or an `Either`. A final `...` stands for any further inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from passes.ir import DType, Node, Value
+from passes.ir.semantics import is_protected
+
+Captures: TypeAlias = dict[str, Any]
+
+# Commutative too, although their definitions do not say so.
+_ALSO_COMMUTATIVE = frozenset({"Add"})
+
+
+class Op:
+    """A node of one of the ops in `ops`, written `"Add|AddV2"`. With no operands, any inputs match.
+
+    The operands of a commutative op match in either order. `name` captures the node. `single_use`
+    requires that only the enclosing match reads it. Keywords are attributes that must be equal.
+    As an operand it matches the node's first output.
+    """
+
+    def __init__(
+        self,
+        ops: str,
+        *operands: Pattern | EllipsisType,
+        name: str | None = None,
+        single_use: bool = False,
+        **attrs: Any,
+    ) -> None:
+        self.ops = tuple(ops.split("|"))
+        self._is_open = not operands or operands[-1] is ...
+        self._operands = [operand for operand in operands if not isinstance(operand, EllipsisType)]
+        self._name = name
+        self._single_use = single_use
+        self._attrs: Mapping[str, Any] = attrs
+
+    def match_node(self, node: Node, captures: Captures) -> Iterator[Captures]:
+        """Each way in which the node matches."""
+        inputs, count = node.inputs, len(self._operands)
+        if len(inputs) < count or (len(inputs) > count and not self._is_open):
+            return
+        if any(node.attr(key, None) != wanted for key, wanted in self._attrs.items()):
+            return
+        if self._name is not None:
+            if captures.get(self._name, node) is not node:
+                return
+            captures = {**captures, self._name: node}
+        yield from _match_all(self._operands, inputs, captures)
+        if count and len(inputs) == 2 and inputs[0] is not inputs[1] and is_commutative(node):
+            yield from _match_all(self._operands, inputs[::-1], captures)
+
+    def match(self, value: Value, captures: Captures) -> Iterator[Captures]:
+        node = value.node
+        if node.op in self.ops and value.index == 0 and not is_protected(node):
+            is_shared = not value.has_one_use or any(other.is_used for other in node.outputs[1:])
+            if not (self._single_use and (is_shared or node.control_users)):
+                yield from self.match_node(node, captures)
+
+
+class Const:
+    """A constant. `name` captures its array; `equal_to` requires every element to be exactly that."""
+
+    def __init__(self, name: str | None = None, *, equal_to: float | None = None) -> None:
+        self._name = name
+        self._equal_to = equal_to
+
+    def match(self, value: Value, captures: Captures) -> Iterator[Captures]:
+        array, tensor = value.constant, value.tensor
+        if array is None or tensor is None or is_protected(value.node):
+            return
+        if self._equal_to is not None:
+            # The first element rules out most weights without reading them.
+            first = array.flat[:1]
+            if not (np.all(first == self._equal_to) and (tensor.is_splat or np.all(array == self._equal_to))):
+                return
+        if self._name is None:
+            yield captures
+        elif self._name not in captures or np.array_equal(captures[self._name], array):
+            yield {**captures, self._name: array}
+
+
+class Either:
+    """Any one of several operands, tried in order."""
+
+    def __init__(self, *choices: Pattern) -> None:
+        self._choices = choices
+
+    def match(self, value: Value, captures: Captures) -> Iterator[Captures]:
+        for choice in self._choices:
+            yield from _match(choice, value, captures)
+
+
+Pattern: TypeAlias = str | Op | Const | Either
+
+
+def is_commutative(node: Node) -> bool:
+    if node.op in _ALSO_COMMUTATIVE:
+        return node.output.dtype is not DType.STRING
+    definition = node.definition
+    return definition is not None and definition.is_commutative
+
+
+def _match(pattern: Pattern, value: Value, captures: Captures) -> Iterator[Captures]:
+    if not isinstance(pattern, str):
+        yield from pattern.match(value, captures)
+    elif pattern == "_":
+        yield captures
+    elif captures.get(pattern, value) is value:
+        yield {**captures, pattern: value}
+
+
+def _match_all(patterns: Sequence[Pattern], values: Sequence[Value], captures: Captures) -> list[Captures]:
+    ways = [captures]
+    for pattern, value in zip(patterns, values):
+        ways = [extended for way in ways for extended in _match(pattern, value, way)]
+        if not ways:
+            break
+    return ways

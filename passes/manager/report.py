@@ -1,0 +1,43 @@
+"""What a pipeline did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from passes.ir import Function, Model
+from passes.manager.context import PassRecord
+
+
+def count_ops(model: Model) -> Counter[str]:
+    bodies = (graph.body if isinstance(graph, Function) else graph for graph in model.graphs)
+    return Counter(node.written_op for body in bodies for node in body)
+
+
+@dataclass
+class Report:
+    """One record for each run of a pass, in order."""
+
+    pipeline: str
+    ops_before: Counter[str]
+    ops_after: Counter[str] = field(default_factory=Counter)
+    passes: list[PassRecord] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return sum(record.seconds for record in self.passes)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for record in self.passes for note in record.notes))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "pipeline": self.pipeline,
+            "seconds": self.seconds,
+            "nodes_before": self.ops_before.total(),
+            "nodes_after": self.ops_after.total(),
+            "ops_before": dict(self.ops_before.most_common()),
+            "ops_after": dict(self.ops_after.most_common()),
+            "passes": [record.to_json() for record in self.passes],
+            "notes": self.notes,
+        }

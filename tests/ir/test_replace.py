@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from passes.ir import GraphpassError
+from passes.manager import Builder
+from tests.graphs import Traced, assert_same, v1_control_flow
+
+X = np.float32([[1, 2], [3, 4]])
+
+
+def replace_by_constant(model, op, value):
+    (node,) = model.graph.find(op)
+    assert model.graph.replace(node, Builder(node).constant(value))
+
+
+def test_a_fetched_name_passes_to_a_new_node():
+    graph = Traced(lambda x: tf.shape(x), x=X)
+    model = graph.load()
+    node = model.graph.node("out0")
+    assert model.graph.replace(node, Builder(node).constant([2, 2]))
+    assert [(node.name, node.op) for node in model.graph] == [("x", "Placeholder"), ("out0", "Const")]
+    assert_same(graph.run(model)[0], np.int32([2, 2]))
+
+
+def test_a_fetched_identity_stays():
+    model = Traced(lambda x: x, x=X).load()
+    assert not model.graph.replace(model.graph.node("out0"), model.graph.value("x"))
+
+
+def test_an_assert_behind_a_dropped_input_still_runs():
+    def guarded(x):
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(x > 0), data=[x])]):
+            y = tf.negative(x)
+        return tf.raw_ops.Shape(input=tf.exp(y))
+
+    graph = Traced(guarded, x=X)
+    model = graph.load()
+    replace_by_constant(model, "Shape", [2, 2])
+    assert not model.graph.find("Exp", "Neg")
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        graph.run(model, x=-X)
+
+
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_constant_is_dead_with_its_branch(taken):
+    def branches(x, p):
+        false, true = tf.raw_ops.Switch(data=x, pred=p)
+        return tf.raw_ops.Merge(inputs=[tf.raw_ops.Size(input=true), tf.raw_ops.Rank(input=false)]).output
+
+    graph = Traced(branches, x=X, p=taken)
+    model = graph.load()
+    replace_by_constant(model, "Size", 4)
+    replace_by_constant(model, "Rank", 2)
+    assert graph.run(model) == [4 if taken else 2]
+
+
+def test_new_constants_join_the_loop_frame():
+    def loop(x):
+        def body(i, y):
+            return i + 1, tf.transpose(tf.transpose(y, [1, 2, 0]), [1, 2, 0]) + 1
+
+        return tf.while_loop(lambda i, y: i < 2, body, [0, x])[1]
+
+    with v1_control_flow():
+        graph = Traced(loop, x=np.arange(8, dtype=np.float32).reshape(2, 2, 2))
+    assert graph.rewrite("simplify-layout").ops["Transpose"] == 1
+
+
+def test_no_rule_looks_through_a_fed_tensor():
+    graph = Traced(lambda x: tf.transpose(tf.transpose(x, name="inner")), x=X)
+    graph.feeds["inner:0"] = X * 10
+    assert graph.rewrite("simplify-layout").ops["Transpose"] == 2
+
+
+def test_a_replacement_of_another_type_is_refused():
+    model = Traced(lambda x: tf.exp(x), x=X).load()
+    with pytest.raises(GraphpassError, match="Exp:0 is float32, but its replacement is int32"):
+        replace_by_constant(model, "Exp", 1)
+
+
+def test_a_node_in_use_cannot_be_removed():
+    model = Traced(lambda x: tf.exp(x), x=X).load()
+    with pytest.raises(GraphpassError, match="'Exp' cannot be removed"):
+        model.graph.remove(model.graph.node("Exp"))
