@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.zoo.catalog import select
 from benchmarks.zoo.exported import Exported
+from benchmarks.zoo.pack import pack, unpack
 
 
 def _export(folder: Path, names: list[str]) -> None:
@@ -38,6 +39,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.command == "export":
         _export(arguments.folder, arguments.names)
+    elif arguments.command == "pack":
+        pack(arguments.folder, arguments.pack, arguments.names)
+    else:
+        unpack(arguments.pack, arguments.folder, arguments.names)
 
 
 if __name__ == "__main__":

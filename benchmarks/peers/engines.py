@@ -1,0 +1,40 @@
+"""The two routes to a TensorRT plan. Both plans run in graphpass's runtime, with CUDA graph replay."""
+
+from typing import Any
+
+import passes
+import passes.trt
+from benchmarks.peers.runner import Runner, Task
+from passes.trt.runtime import Engine
+
+
+def _runner(plan: Any, task: Task) -> Runner:
+    engine = Engine(plan)
+    on_host = task.inputs
+    on_device = engine.queue.to_device(on_host)
+    bare = engine.bare(on_device)
+
+    def profile() -> dict[str, Any]:
+        layers = {"layers_ms": engine.layer_milliseconds(on_device)} if task.profile_layers else {}
+        return {"back_to_back_ms": round(bare.milliseconds(), 4), **layers}
+
+    calls = {"device": lambda: engine(on_device)[0], "host": lambda: engine(on_host)[0], "bare": bare}
+    return Runner(calls, profile)
+
+
+def graphpass_plan(task: Task) -> Any:
+    model = passes.load(task.model.saved_model)
+    shapes = {task.model.info["input"]: [task.inputs.shape]}
+    passes.trt.convert(model, precision="fp16", shapes=shapes, require_full=True)
+    (read_plan,) = model.attachments.values()
+    return read_plan()
+
+
+def graphpass(task: Task) -> Runner:
+    return _runner(graphpass_plan(task), task)
+
+
+def onnx(task: Task) -> Runner:
+    from benchmarks.peers.onnx_plan import build_plan
+
+    return _runner(build_plan(task.onnx_folder, task.model, task.batch), task)

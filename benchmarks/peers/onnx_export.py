@@ -1,0 +1,52 @@
+"""Convert the zoo with tf2onnx into light ONNX files, and record what that and building a plan cost.
+
+Needs tensorflow, tf2onnx and tensorrt-rtx, and 14 GB of memory for the encoder.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import RESULTS, run_module, write_results
+from benchmarks.peers.onnx_files import lighten
+from benchmarks.zoo.catalog import ZOO, select
+from benchmarks.zoo.exported import Exported
+
+OPSET = 17
+
+
+def _cost(module: str, *arguments: object) -> dict[str, float]:
+    finished = run_module(module, *arguments)
+    if finished.failure:
+        raise SystemExit(f"{module}: {finished.failure}")
+    return finished.cost
+
+
+def convert(model: Exported, folder: Path) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as temporary:
+        full, plan = Path(temporary, "model.onnx"), Path(temporary, "model.plan")
+        conversion = _cost(
+            "tf2onnx.convert", "--saved-model", model.saved_model, "--opset", OPSET, "--output", full
+        )
+        lighten(full, model, folder)
+        build = _cost("benchmarks.peers.onnx_plan", model.root, folder, model.name, plan)
+    return {"model": model.name, "tf2onnx": conversion, "build": build}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers.onnx_export", description=__doc__)
+    parser.add_argument("folder", type=Path, help="the zoo")
+    parser.add_argument("onnx_folder", type=Path)
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(ZOO)}")
+    parser.add_argument("-o", "--output", type=Path, default=RESULTS / "tf2onnx_conversion.json")
+    arguments = parser.parse_args()
+    rows = []
+    for name in select(arguments.names, ZOO):
+        rows.append(convert(Exported(arguments.folder, name), arguments.onnx_folder))
+        print(rows[-1], flush=True)
+        write_results(arguments.output, rows, opset=OPSET)
+
+
+if __name__ == "__main__":
+    main()
