@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
-# NumPy's type string for bfloat16 says only "two bytes".
-_DTYPES_BY_TYPESTR = dict.fromkeys(("<V2", "|V2"), np.dtype(ml_dtypes.bfloat16))
-
 
 class DeviceArray:
     """A C-contiguous array on the GPU.
@@ -79,10 +76,6 @@ class DeviceArray:
             raise GraphpassError(f"shape {shape} does not fit in an array of shape {self.shape}")
         return DeviceArray(self.queue, shape, self.dtype, self.address, self)
 
-    @property
-    def owns_memory(self) -> bool:
-        return self._base is None
-
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
         with self.queue.job() as job:
@@ -94,12 +87,15 @@ class DeviceArray:
         return np.asarray(self.numpy(), dtype)
 
 
+def dtype_of_interface(interface: dict[str, Any]) -> np.dtype[Any]:
+    typestr = interface["typestr"]
+    # NumPy's type string for bfloat16 says only "two bytes".
+    return np.dtype(ml_dtypes.bfloat16 if typestr[1:] == "V2" else typestr)
+
+
 def borrow(queue: "Queue", owner: object, interface: dict[str, Any]) -> DeviceArray:
     """A view of another library's array, which later work on the queue sees finished."""
-    shape, typestr = tuple(interface["shape"]), interface["typestr"]
-    dtype = _DTYPES_BY_TYPESTR.get(typestr)
-    if dtype is None:
-        dtype = _DTYPES_BY_TYPESTR[typestr] = np.dtype(typestr)
+    shape, dtype = tuple(interface["shape"]), dtype_of_interface(interface)
     strides = interface.get("strides")
     if (strides and not _is_contiguous(shape, strides, dtype.itemsize)) or interface.get("mask") is not None:
         raise GraphpassError("a device array must be C-contiguous and unmasked; make a contiguous copy first")

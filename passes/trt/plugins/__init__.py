@@ -1,0 +1,18 @@
+"""Run an op that TensorRT lacks on the GPU, between engines. The concepts are `tensorrt.plugin`'s."""
+
+from passes.trt.plugins.plugin import Kernel, Plugin, Unsupported, register, unregister
+from passes.trt.plugins.symbolic import SizeExpr, SizeTensor, TensorDesc, cdiv, maximum, minimum
+
+__all__ = [
+    "Kernel",
+    "Plugin",
+    "SizeExpr",
+    "SizeTensor",
+    "TensorDesc",
+    "Unsupported",
+    "cdiv",
+    "maximum",
+    "minimum",
+    "register",
+    "unregister",
+]
