@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from passes.formats import load
     from passes.ir import GraphpassError, Model
-    from passes.manager import Const, Declined, Either, Op, Pipeline, register_pass, register_pipeline, rule
+    from passes.manager import (
+        Const,
+        Declined,
+        Either,
+        Op,
+        Pipeline,
+        register_condition,
+        register_pass,
+        register_pipeline,
+        rule,
+    )
 
 __all__ = [
     "Const",
@@ -20,6 +30,7 @@ __all__ = [
     "Op",
     "Pipeline",
     "load",
+    "register_condition",
     "register_pass",
     "register_pipeline",
     "rule",

@@ -2,9 +2,10 @@
 
 from passes.manager.builder import Builder
 from passes.manager.context import Context, Hook, PassRecord
+from passes.manager.errors import PassError
 from passes.manager.patterns import Const, Either, Op
 from passes.manager.pipeline import Pipeline
-from passes.manager.registry import register_pass, register_pipeline
+from passes.manager.registry import register_condition, register_pass, register_pipeline
 from passes.manager.report import Report
 from passes.manager.rules import Declined, Outcome, Rule, apply_rules, rule
 
@@ -17,11 +18,13 @@ __all__ = [
     "Hook",
     "Op",
     "Outcome",
+    "PassError",
     "PassRecord",
     "Pipeline",
     "Report",
     "Rule",
     "apply_rules",
+    "register_condition",
     "register_pass",
     "register_pipeline",
     "rule",

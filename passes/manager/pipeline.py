@@ -1,146 +1,123 @@
-"""Ordered passes."""
+"""Ordered passes, composed from text or in code."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from passes.ir import GraphpassError, Model
-from passes.ir.collector import collector_paused
 from passes.ir.errors import suggestion
 from passes.manager import registry, syntax
-from passes.manager.context import Context, Hook, PassRecord
-from passes.manager.registry import Option, PassDefinition, PipelineDefinition
-from passes.manager.report import Report, count_ops
-
-_REPEAT_OPTIONS = {"max-rounds": Option(int, 10)}
-
-
-@dataclass(frozen=True)
-class Step:
-    """A pass with its options."""
-
-    definition: PassDefinition
-    options: Mapping[str, Any]
-
-    def __str__(self) -> str:
-        return self.definition.name + syntax.format_options(self.options)
-
-
-@dataclass(frozen=True)
-class Repeat:
-    """Runs its items until a round changes nothing."""
-
-    items: tuple[Item, ...]
-    options: Mapping[str, Any]
-
-    def __str__(self) -> str:
-        return f"repeat{syntax.format_options(self.options)}({','.join(map(str, self.items))})"
-
-
-Item: TypeAlias = Step | Repeat
+from passes.manager.context import Hook
+from passes.manager.execution import execute
+from passes.manager.items import Group, Item, Step, resolve, steps_of, text_of
+from passes.manager.options import checked_options
+from passes.manager.report import Report
 
 
 class Pipeline:
-    """An immutable sequence of passes. It prints as text that `parse` reads back."""
+    """An immutable sequence of passes. It prints as text that `parse` reads back.
 
-    def __init__(self, items: tuple[Item, ...]) -> None:
-        self._items = items
+    A part is pipeline text, another pipeline, a registered function or rule, or an instance of a
+    registered dataclass. Named pipelines are expanded, so edits reach the passes inside them.
+    """
+
+    def __init__(self, *parts: Any) -> None:
+        self._items = tuple(item for part in parts for item in _items_of(part))
 
     @classmethod
     def parse(cls, text: str) -> Pipeline:
-        return cls(_resolve(syntax.parse(text)))
+        return cls(text)
 
     def __str__(self) -> str:
-        return ",".join(map(str, self._items))
+        return text_of(self._items)
+
+    def __repr__(self) -> str:
+        return f"Pipeline({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def insert_before(self, name: str, *parts: Any) -> Pipeline:
+        """With the parts before every occurrence of the named pass."""
+        return self._edited(name, lambda step: Pipeline(*parts, step))
+
+    def insert_after(self, name: str, *parts: Any) -> Pipeline:
+        """With the parts after every occurrence of the named pass."""
+        return self._edited(name, lambda step: Pipeline(step, *parts))
+
+    def replace(self, name: str, *parts: Any) -> Pipeline:
+        """With the parts in place of every occurrence of the named pass."""
+        return self._edited(name, lambda step: Pipeline(*parts))
+
+    def remove(self, name: str) -> Pipeline:
+        """Without any occurrence of the named pass."""
+        return self.replace(name)
+
+    def repeat(self, max_rounds: int | None = None) -> Pipeline:
+        """Run again until a round changes nothing."""
+        return self._grouped("repeat", {"max-rounds": max_rounds})
+
+    def only_if(self, check: Any = None, *, has_op: str | Sequence[str] | None = None) -> Pipeline:
+        """Run only if a registered condition holds, or if the model has one of the ops."""
+        return self._grouped("if", {"check": check and registry.name_of(check), "has-op": has_op})
+
+    def unless(self, check: Any = None, *, has_op: str | Sequence[str] | None = None) -> Pipeline:
+        """The opposite of `only_if`."""
+        return self._grouped("unless", {"check": check and registry.name_of(check), "has-op": has_op})
+
+    def check_order(self) -> None:
+        """Raise unless each pass's `after` and `before` hold. `run` starts with this."""
+        definitions = [step.definition for step in steps_of(self._items)]
+        names = [definition.name for definition in definitions]
+        for position, definition in enumerate(definitions):
+            for word, others, side in (
+                ("after", definition.after, names[:position]),
+                ("before", definition.before, names[position + 1 :]),
+            ):
+                for other in others:
+                    if other in names and other not in side:
+                        raise GraphpassError(f"the pass {definition.name!r} must come {word} {other!r}")
 
     def run(self, model: Model, *, hooks: Sequence[Hook] = ()) -> Report:
-        """Edit the model in place."""
-        run = _Run(model, Report(str(self), count_ops(model)), hooks)
-        with collector_paused():
-            run.items(self._items)
-        run.report.ops_after = count_ops(model)
-        return run.report
+        """Edit the model in place. After a PassError it may be half edited."""
+        self.check_order()
+        return execute(self._items, model, hooks)
+
+    def _grouped(self, keyword: str, options: dict[str, Any]) -> Pipeline:
+        given = {key: value for key, value in options.items() if value is not None}
+        # Through text, so that nothing can be built that would not parse back.
+        return Pipeline(str(Group.of(keyword, given, self._items)))
+
+    def _edited(self, name: str, edit: Callable[[Step], Pipeline]) -> Pipeline:
+        names = {step.definition.name for step in steps_of(self._items)}
+        if name not in names:
+            raise GraphpassError(f"the pipeline has no pass {name!r}.{suggestion(name, names)}")
+
+        def edited(item: Item) -> Pipeline:
+            if isinstance(item, Group):
+                return Pipeline(dataclasses.replace(item, items=Pipeline(*map(edited, item.items))._items))
+            return edit(item) if item.definition.name == name else Pipeline(item)
+
+        return Pipeline(*map(edited, self._items))
 
 
-class _Run:
-    def __init__(self, model: Model, report: Report, hooks: Sequence[Hook]) -> None:
-        self.model, self.report, self.hooks = model, report, hooks
-        # The model's version when each step last ran without changing it; running it again would be futile.
-        self._settled: dict[str, int] = {}
-
-    def items(self, items: Sequence[Item]) -> None:
-        for item in items:
-            if isinstance(item, Repeat):
-                self._repeat(item)
-            elif self._settled.get(str(item)) != self.model.version:
-                self._step(item)
-
-    def _repeat(self, repeat: Repeat) -> None:
-        for _ in range(repeat.options.get("max-rounds", _REPEAT_OPTIONS["max-rounds"].default)):
-            version = self.model.version
-            self.items(repeat.items)
-            if self.model.version == version:
-                return
-
-    def _step(self, step: Step) -> None:
-        model, name = self.model, str(step)
-        for hook in self.hooks:
-            hook.before_pass(model, name)
-        record, version, start = PassRecord(name, model.node_count), model.version, time.perf_counter()
-        try:
-            step.definition.run(model, Context(model, record, self.hooks), step.options)
-        except Exception as error:
-            for hook in self.hooks:
-                hook.on_failure(model, name, error)
-            error.add_note(f"in pass {name}")
-            raise
-        record.seconds = time.perf_counter() - start
-        record.nodes_after, record.changed = model.node_count, model.version != version
-        if not record.changed:
-            self._settled[name] = version
-        self.report.passes.append(record)
-        for hook in self.hooks:
-            hook.after_pass(model, record)
-
-
-def _resolve(calls: Sequence[syntax.Call]) -> tuple[Item, ...]:
-    items: list[Item] = []
-    for call in calls:
-        if call.name == "repeat":
-            items.append(Repeat(_resolve(call.children or ()), _checked(call, _REPEAT_OPTIONS)))
-            continue
-        definition = registry.find(call.name)
-        if call.children is not None:
-            raise GraphpassError(f"{call.name!r} takes no passes in parentheses; options go in braces")
-        if isinstance(definition, PipelineDefinition):
-            _checked(call, {})
-            items += _resolve(syntax.parse(definition.text))
-        else:
-            items.append(Step(definition, _checked(call, definition.options)))
-    return tuple(items)
-
-
-def _checked(call: syntax.Call, declared: Mapping[str, Option]) -> dict[str, Any]:
-    options = {}
-    for key, text in call.options.items():
-        if key not in declared:
-            raise GraphpassError(f"{call.name!r} has no option {key!r}.{suggestion(key, declared)}")
-        kind = declared[key].kind
-        try:
-            if kind is bool:
-                options[key] = {"true": True, "false": False}[str(text).lower()]
-            elif kind in (int, float, str):
-                options[key] = kind(text if isinstance(text, str) else None)
-            else:
-                options[key] = (text,) if isinstance(text, str) else text
-        except (KeyError, TypeError, ValueError):
-            raise GraphpassError(
-                f"option {key!r} of {call.name!r} takes {kind.__name__}, not {text!r}"
-            ) from None
-    for key, option in declared.items():
-        if option.default is registry.REQUIRED and key not in options:
-            raise GraphpassError(f"{call.name!r} needs the option {key!r}")
-    return options
+def _items_of(part: Any) -> tuple[Item, ...]:
+    if isinstance(part, Pipeline):
+        return part._items
+    if isinstance(part, Step | Group):
+        return (part,)
+    if isinstance(part, str):
+        return resolve(syntax.parse(part))
+    is_instance = registry.is_registered(type(part))
+    definition = registry.find(registry.name_of(type(part) if is_instance else part))
+    if not isinstance(definition, registry.PassDefinition):
+        raise GraphpassError(f"{part!r} is not a pass")
+    declared = definition.options
+    values = {key: getattr(part, key.replace("-", "_")) for key in declared} if is_instance else {}
+    chosen = {key: value for key, value in values.items() if value != declared[key].default}
+    return (Step(definition, checked_options(definition.name, chosen, declared)),)

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import sys
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,22 +18,16 @@ from typing import Any, TypeVar
 from passes.ir import GraphpassError, Model
 from passes.ir.errors import suggestion
 from passes.manager.context import Context
+from passes.manager.options import Option
+from passes.manager.plugins import load_installed_plugins
 from passes.manager.rules import Rule, apply_rules
 
 _T = TypeVar("_T")
 
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
-REQUIRED: Any = inspect.Parameter.empty
+_KEYWORDS = ("repeat", "if", "unless")
 # Importing these registers their passes. Those of passes.core are found by file name.
 _OTHER_BUILT_INS = ("passes.tpu_partition", "passes.trt.tftrt.restore")
-
-
-@dataclass(frozen=True)
-class Option:
-    """`kind` is bool, int, float, str or tuple[str, ...]."""
-
-    kind: Any
-    default: Any
 
 
 @dataclass(frozen=True)
@@ -54,6 +49,9 @@ class PipelineDefinition:
 
 
 _definitions: dict[str, PassDefinition | PipelineDefinition] = {}
+_conditions: dict[str, Callable[[Model], bool]] = {}
+# What was registered under each name, so that code can refer to a pass or a condition as an object.
+_implementations: list[tuple[Any, str]] = []
 
 
 def register_pass(
@@ -64,10 +62,14 @@ def register_pass(
     - a function of the model and, if it wants one, a `context`; its keyword-only parameters are options;
     - a dataclass with such a `run` method; its fields are options;
     - a rule.
+
+    `after` and `before` name passes that must run earlier, or later, in a pipeline that has them.
     """
+    _check_name(name)
 
     def register(implementation: _T) -> _T:
         _add(dataclasses.replace(define_pass(name, implementation), after=after, before=before))
+        _implementations.append((implementation, name))
         return implementation
 
     return register
@@ -75,7 +77,21 @@ def register_pass(
 
 def register_pipeline(name: str, text: str, doc: str = "") -> None:
     """Give pipeline text a name."""
+    _check_name(name)
     _add(PipelineDefinition(name, doc, text))
+
+
+def register_condition(name: str) -> Callable[[Callable[[Model], bool]], Callable[[Model], bool]]:
+    """Register a test of the model, for `if{check=NAME}(...)` and `Pipeline.only_if`."""
+    _check_name(name)
+
+    def register(condition: Callable[[Model], bool]) -> Callable[[Model], bool]:
+        if _conditions.setdefault(name, condition) is not condition:
+            raise GraphpassError(f"a condition named {name!r} is already registered")
+        _implementations.append((condition, name))
+        return condition
+
+    return register
 
 
 def define_pass(name: str, implementation: Any) -> PassDefinition:
@@ -88,8 +104,8 @@ def define_pass(name: str, implementation: Any) -> PassDefinition:
     is_class = inspect.isclass(implementation)
     hints = typing.get_type_hints(implementation)
     options = {
-        parameter.name.replace("_", "-"): Option(
-            hints.get(parameter.name, type(parameter.default)), parameter.default
+        parameter.name.replace("_", "-"): Option.declare(
+            parameter.name, hints.get(parameter.name, type(parameter.default)), parameter.default
         )
         for parameter in inspect.signature(implementation).parameters.values()
         if is_class or (parameter.kind is parameter.KEYWORD_ONLY and parameter.name != "context")
@@ -114,6 +130,31 @@ def find(name: str) -> PassDefinition | PipelineDefinition:
     return _definitions[name]
 
 
+def find_condition(name: str) -> Callable[[Model], bool]:
+    if name not in _conditions:
+        all_definitions()
+    if name not in _conditions:
+        raise GraphpassError(f"there is no condition {name!r}.{suggestion(name, _conditions)}")
+    return _conditions[name]
+
+
+def is_registered(implementation: Any) -> bool:
+    return any(each is implementation for each, _ in _implementations)
+
+
+def name_of(implementation: Any) -> str:
+    """The name that a pass or a condition was registered under. A name stands for itself."""
+    if isinstance(implementation, str):
+        return implementation
+    for each, name in _implementations:
+        if each is implementation:
+            return name
+    raise GraphpassError(
+        f"{getattr(implementation, '__name__', implementation)!r} has no name for pipeline text: "
+        "decorate it with register_pass or register_condition"
+    )
+
+
 def all_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
     for module in (*_core_modules().values(), *_OTHER_BUILT_INS):
         try:
@@ -121,6 +162,7 @@ def all_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
         except ModuleNotFoundError as error:
             if not module.startswith(error.name or "?"):
                 raise
+    load_installed_plugins()
     return dict(sorted(_definitions.items()))
 
 
@@ -130,11 +172,15 @@ def _core_modules() -> dict[str, str]:
     return {each.name.replace("_", "-"): f"passes.core.{each.name}" for each in modules}
 
 
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not NAME.fullmatch(name) or name in _KEYWORDS:
+        raise GraphpassError(f"{name!r} cannot name a pass: use lower-case words joined by hyphens")
+
+
 def _add(definition: PassDefinition | PipelineDefinition) -> None:
-    if not NAME.fullmatch(definition.name) or definition.name == "repeat":
-        raise GraphpassError(
-            f"{definition.name!r} cannot name a pass: use lower-case words joined by hyphens"
-        )
+    # A built-in pass keeps its name even while it has yet to be imported.
+    if (module := _core_modules().get(definition.name)) and module not in sys.modules:
+        importlib.import_module(module)
     if definition.name in _definitions:
         raise GraphpassError(f"a pass or pipeline named {definition.name!r} is already registered")
     _definitions[definition.name] = definition

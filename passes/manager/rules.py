@@ -101,7 +101,7 @@ def _rewrite(graph: Graph, rules_for: Callable[[str], list[Rule]], context: Cont
 
 def _attempt(candidate: Rule, node: Node, context: Context) -> list[Node] | None:
     """Try each match. Returns the nodes that a rewrite touched, or None if there was none."""
-    graph = node.graph
+    graph, name = node.graph, node.name
     for captures in candidate.pattern.match_node(node, {}):
         build, version = Builder(node), graph.version
         touched = graph.journal = []
@@ -113,6 +113,9 @@ def _attempt(candidate: Rule, node: Node, context: Context) -> list[Node] | None
             elif outcome is not None and not isinstance(outcome, bool):
                 outcome = graph.replace(node, outcome)
             build.discard()
+        except Exception as error:
+            error.add_note(f"in rule {candidate.name} at node {name!r}")
+            raise
         finally:
             graph.journal = None
         if outcome:

@@ -33,14 +33,13 @@ def parse(text: str) -> tuple[Call, ...]:
 
 
 def format_options(options: Mapping[str, Any]) -> str:
-    return (
-        "{" + ",".join(f"{key}={_format(value)}" for key, value in options.items()) + "}" if options else ""
-    )
+    pairs = [f"{key}={format_value(value)}" for key, value in options.items()]
+    return "{" + ",".join(pairs) + "}" if pairs else ""
 
 
-def _format(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, tuple):
-        return "[" + ",".join(map(_format, value)) + "]"
+        return "[" + ",".join(map(format_value, value)) + "]"
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if _WORD.fullmatch(str(value)) else json.dumps(value)
@@ -72,6 +71,8 @@ class _Parser:
             while not self._accept("}"):
                 if options:
                     self.expect(",")
+                if self._peek() in options:
+                    self._fail("each option once")
                 key = self._word("the name of an option")
                 self.expect("=")
                 options[key] = self._list() if self._accept("[") else self._word("a value")

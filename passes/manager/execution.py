@@ -1,0 +1,79 @@
+"""One run of a pipeline on a model."""
+
+import time
+from collections.abc import Sequence
+
+from bindings import MissingExtraError
+from passes.ir import GraphpassError, Model
+from passes.ir.collector import collector_paused
+from passes.manager.context import Context, Hook, PassRecord
+from passes.manager.errors import PassError, describe
+from passes.manager.items import DEFAULT_ROUNDS, Group, Item, Step, text_of
+from passes.manager.report import Report, count_ops
+
+
+def execute(items: Sequence[Item], model: Model, hooks: Sequence[Hook]) -> Report:
+    report = Report(text_of(items), count_ops(model))
+    with collector_paused():
+        _Run(model, report, hooks).items(items, ())
+    report.ops_after = count_ops(model)
+    return report
+
+
+class _Run:
+    def __init__(self, model: Model, report: Report, hooks: Sequence[Hook]) -> None:
+        self.model, self.report, self.hooks = model, report, hooks
+        # The model's version when each step last ran without changing it; running it again would be futile.
+        self._settled: dict[str, int] = {}
+
+    def items(self, items: Sequence[Item], afterwards: Sequence[Item]) -> None:
+        for position, item in enumerate(items):
+            rest = (*items[position + 1 :], *afterwards)
+            if isinstance(item, Step):
+                if self._settled.get(str(item)) != self.model.version:
+                    self._step(item, rest)
+            elif item.keyword == "repeat":
+                self._repeat(item, rest)
+            elif self._applies(item):
+                self.items(item.items, rest)
+
+    def _repeat(self, group: Group, rest: Sequence[Item]) -> None:
+        for _ in range(group.options.get("max-rounds", DEFAULT_ROUNDS)):
+            version = self.model.version
+            self.items(group.items, (group, *rest))
+            if self.model.version == version:
+                return
+        if "max-rounds" not in group.options:
+            self.report.passes[-1].notes.append(
+                f"repeat stopped after {DEFAULT_ROUNDS} rounds, while its passes still found work"
+            )
+
+    def _applies(self, group: Group) -> bool:
+        try:
+            return group.applies_to(self.model)
+        except Exception as error:
+            raise GraphpassError(f"the condition of {group} failed: {describe(error)}") from error
+
+    def _step(self, step: Step, rest: Sequence[Item]) -> None:
+        model, name = self.model, str(step)
+        for hook in self.hooks:
+            hook.before_pass(model, name)
+        record, version, start = PassRecord(name, model.node_count), model.version, time.perf_counter()
+        try:
+            step.definition.run(model, Context(model, record, self.hooks), step.options)
+            record.seconds = time.perf_counter() - start
+            record.nodes_after, record.changed = model.node_count, model.version != version
+            self.report.passes.append(record)
+            # A hook that checks the result fails the pass.
+            for hook in self.hooks:
+                hook.after_pass(model, record)
+        except MissingExtraError:
+            raise
+        except Exception as error:
+            message = f"pass {step.definition.name}: {describe(error)}"
+            failure = PassError(message, step.definition.name, text_of((step, *rest)))
+            for hook in self.hooks:
+                hook.on_failure(model, name, failure)
+            raise failure from error
+        if not record.changed:
+            self._settled[name] = version

@@ -1,0 +1,77 @@
+"""Hooks for debugging a pipeline."""
+
+import os
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from passes.formats import to_graph_def
+from passes.ir import GraphpassError, Model, Tensor
+from passes.ir.check import find_faults
+from passes.manager.context import Hook, PassRecord
+from passes.manager.errors import PassError
+from passes.manager.snapshots import snapshot, write_reproducer
+
+_DUMPED_ELEMENTS = 256
+
+
+class CheckStructure(Hook):
+    """Fails the first pass that leaves the graph malformed. Faults that the input had are let be."""
+
+    def __init__(self) -> None:
+        self._inherited: set[str] | None = None
+
+    def before_pass(self, model: Model, name: str) -> None:
+        if self._inherited is None:
+            self._inherited = {fault.problem for fault in find_faults(model)}
+
+    def after_pass(self, model: Model, record: PassRecord) -> None:
+        for fault in find_faults(model) if record.changed else ():
+            if fault.problem not in (self._inherited or ()):
+                raise GraphpassError(f"it left the graph malformed: {fault}")
+
+
+class Dump(Hook):
+    """Writes the input, and the graph after each pass that changes it, as numbered text GraphDefs.
+
+    They are for reading and comparing: large constants keep only their type and shape.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder)
+        self._count = 0
+
+    def before_pass(self, model: Model, name: str) -> None:
+        if self._count == 0:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._write(model, "input")
+
+    def after_pass(self, model: Model, record: PassRecord) -> None:
+        if record.changed:
+            self._write(model, record.name.partition("{")[0])
+
+    def _write(self, model: Model, label: str) -> None:
+        light = snapshot(model)
+        for graph in light.graphs:
+            for node in graph.find("Const"):
+                if (tensor := node.output.tensor) is not None and tensor.size > _DUMPED_ELEMENTS:
+                    node.set_attr("value", Tensor.from_proto(tensor.header()))
+        heading = f"# Not for running: constants of over {_DUMPED_ELEMENTS} elements are emptied.\n"
+        text = heading + text_format.MessageToString(to_graph_def(light))
+        (self._folder / f"{self._count:03}-{label}.pbtxt").write_text(text, encoding="utf-8")
+        self._count += 1
+
+
+class Reproducer(Hook):
+    """When a pass fails, writes the model as it was before that pass, and the command that goes on."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder)
+        self._before = Model()
+
+    def before_pass(self, model: Model, name: str) -> None:
+        self._before = snapshot(model)
+
+    def on_failure(self, model: Model, name: str, error: Exception) -> None:
+        remaining = error.remaining if isinstance(error, PassError) else name
+        error.add_note(f"To reproduce: {write_reproducer(self._folder, self._before, remaining)}")
