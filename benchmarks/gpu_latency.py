@@ -84,7 +84,8 @@ def main() -> None:
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(Contestant.prepare, [one for row in field.values() for one in row.values()]))
 
-    rows, versions = [], {}
+    rows: list[dict[str, Any]] = []
+    versions: dict[str, str] = {}
     for (name, batch), contestants in field.items():
         for _ in range(arguments.rounds):
             for contestant in contestants.values():

@@ -1,7 +1,6 @@
 """How many engines TF-TRT makes of each model. Needs tensorflow==2.17.1, but no GPU or TensorRT.
 
-Without TensorRT its segmenter goes by op names alone. Its converters would reject more nodes, so a
-real conversion splits at least where this one does.
+It counts the segments, with TF-TRT's default settings in both of its modes; none is built.
 """
 
 import argparse

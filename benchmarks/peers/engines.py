@@ -18,8 +18,9 @@ def _runner(plan: Any, task: Task) -> Runner:
         layers = {"layers_ms": engine.layer_milliseconds(on_device)} if task.profile_layers else {}
         return {"back_to_back_ms": round(bare.milliseconds(), 4), **layers}
 
-    calls = {"device": lambda: engine(on_device)[0], "host": lambda: engine(on_host)[0], "bare": bare}
-    return Runner(calls, profile)
+    return Runner(
+        {"device": lambda: engine(on_device)[0], "host": lambda: engine(on_host)[0], "bare": bare}, profile
+    )
 
 
 def graphpass_plan(task: Task) -> Any:

@@ -1,12 +1,13 @@
 """ONNX files of the zoo: half precision inside, and with the large weights left out.
 
-A weight that is left out names the checkpoint tensor that it is a transposition of, so filling it
-in again gives exactly what tf2onnx wrote.
+A weight that is left out names the checkpoint tensor that it is a transposition of, and the batch
+norm scales that tf2onnx folded into it. That gives what tf2onnx wrote, to within float32's rounding.
 """
 
 import itertools
 import json
 import lzma
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.zoo.exported import Exported
+from benchmarks.zoo.recipes import Floats
 from passes.formats.checkpoint import Checkpoint
 
 _LARGEST_KEPT = 4096
@@ -46,20 +48,33 @@ def replace_erfc(graph: Any) -> None:
     _replace_nodes(graph, nodes)
 
 
+def _remake(source: Floats, axes: Sequence[int], scales: Sequence[float]) -> Floats:
+    factors = np.array(scales, np.float32)[:, None]
+    return source.transpose(axes).reshape(len(factors), -1) * factors
+
+
+def _origins(values: Floats, sources: dict[str, Floats]) -> Iterator[tuple[str, Sequence[int], list[float]]]:
+    """Each source, transposition and scale of the first axis that together give `values`."""
+    rows = values.reshape(len(values), -1).astype(np.float64)
+    for name, source in sources.items():
+        for axes in itertools.permutations(range(source.ndim)) if source.size == values.size else ():
+            transposed = source.transpose(axes)
+            # No scale changes a ratio within a row, and this rejects nearly all candidates at once.
+            if not np.isclose(rows[0, 0] * transposed.flat[1], rows[0, 1] * transposed.flat[0], 1e-5, 0):
+                continue
+            unscaled = transposed.reshape(rows.shape).astype(np.float64)
+            scales = ((rows * unscaled).sum(1) / np.square(unscaled).sum(1)).astype(np.float32)
+            shortest = [1.0] if (scales == 1).all() else [float(str(scale)) for scale in scales]
+            if np.allclose(_remake(source, axes, shortest).ravel(), values.ravel(), 1e-6, 0):
+                yield name, axes, shortest
+
+
 def leave_out_weights(graph: Any, checkpoint: Checkpoint) -> None:
-    """A large initializer that is no transposition of a checkpoint tensor stays."""
+    """A large initializer that has no origin in the checkpoint stays."""
     sources = {name: value for name, value in checkpoint.items() if value.size > _LARGEST_KEPT}
     for tensor in graph.initializer:
-        values = numpy_helper.to_array(tensor).ravel()
-        # No transposition moves the first element.
-        candidates = (
-            (name, axes)
-            for name, source in sources.items()
-            if source.size == values.size and source.flat[0] == values[0]
-            for axes in itertools.permutations(range(source.ndim))
-            if np.array_equal(source.transpose(axes).ravel(), values)
-        )
-        if origin := next(candidates, None):
+        values = numpy_helper.to_array(tensor)
+        if values.ndim > 1 and values[0].size > 1 and (origin := next(_origins(values, sources), None)):
             tensor.ClearField("raw_data")
             tensor.doc_string = json.dumps(origin)
 
@@ -112,8 +127,8 @@ def load(folder: Path, model: Exported, batch: int) -> bytes:
     checkpoint = Checkpoint(model.checkpoint)
     for tensor in proto.graph.initializer:
         if tensor.doc_string:
-            name, axes = json.loads(tensor.doc_string)
-            tensor.raw_data = checkpoint[name].astype(np.float16).transpose(axes).tobytes()
+            name, axes, scales = json.loads(tensor.doc_string)
+            tensor.raw_data = _remake(checkpoint[name], axes, scales).astype(np.float16).tobytes()
     for port in (*proto.graph.input, *proto.graph.output):
         port.type.tensor_type.shape.dim[0].dim_value = batch
     return bytes(proto.SerializeToString())

@@ -47,14 +47,14 @@ def _coarse(values: Any) -> NDArray[np.float32]:
 
 
 def _fan_in(layer: Any) -> int:
-    shape = layer.kernel.shape
+    shape: tuple[int, ...] = tuple(layer.kernel.shape)
     if isinstance(layer, layers.DepthwiseConv2D):
-        return math.prod(shape[:2])  # type: ignore[no-any-return]
+        return math.prod(shape[:2])
     if isinstance(layer, layers.Conv2DTranspose):
-        return math.prod(shape[:2]) * shape[3] // math.prod(layer.strides)  # type: ignore[no-any-return]
+        return math.prod(shape[:2]) * shape[3] // int(math.prod(layer.strides))
     if isinstance(layer, layers.EinsumDense):
-        return math.prod(shape) // math.prod(layer.bias.shape)  # type: ignore[no-any-return]
-    return math.prod(shape[:-1])  # type: ignore[no-any-return]
+        return math.prod(shape) // math.prod(layer.bias.shape)
+    return math.prod(shape[:-1])
 
 
 def calibrate(model: Any, spec: Spec) -> list[Recipe]:

@@ -40,7 +40,8 @@ def name_key(name: str) -> bytes:
 def _ordered_signed(value: int) -> bytes:
     """Big-endian, under a header of as many ones as there are bytes, so that bytes sort as numbers do."""
     size = (value if value >= 0 else ~value).bit_length() // 7 + 1
-    return (value % 256**size ^ (2**size - 1) << 7 * size).to_bytes(size)
+    header = ((1 << size) - 1) << 7 * size
+    return (value % (1 << 8 * size) ^ header).to_bytes(size)
 
 
 def slice_key(name: str, extents: Extents) -> bytes:

@@ -200,7 +200,7 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         except ValueError:
             raise DamageError(f"no array has shape {shape}") from None
         for piece, (_, region) in zip(pieces, slices):
-            whole[(*region, ...)] = piece
+            whole[region or ...] = piece
             filled[region] = True
         if not filled.all():
             raise DamageError("its slices overlap")
