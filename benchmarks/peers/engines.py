@@ -5,6 +5,7 @@ from typing import Any
 import passes
 import passes.trt
 from benchmarks.peers.runner import Runner, Task
+from passes.trt.engine_node import find_engines
 from passes.trt.runtime import Engine
 
 
@@ -27,8 +28,8 @@ def graphpass_plan(task: Task) -> Any:
     model = passes.load(task.model.saved_model)
     shapes = {task.model.info["input"]: [task.inputs.shape]}
     passes.trt.convert(model, precision="fp16", shapes=shapes, require_full=True)
-    (read_plan,) = model.attachments.values()
-    return read_plan()
+    (engine,) = find_engines(model)
+    return engine.plans[0].read()
 
 
 def graphpass(task: Task) -> Runner:
