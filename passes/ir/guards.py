@@ -69,6 +69,8 @@ def _own_guard(node: Node, inherited: list[Guard]) -> Guard:
         frames = frames[:-1]
     # Naming a variable does not touch it.
     effects = effects or (op != "VarHandleOp" and has_effects(node)) or is_protected(node)
+    # EnsureShape is there only to raise its error.
+    effects = effects or op == "EnsureShape"
     effects = effects or any(source.op not in INERT for source in node.control_inputs)
     return Guard(effects, conditional, frames) if effects or conditional or frames else UNGUARDED
 

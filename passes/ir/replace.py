@@ -11,22 +11,33 @@ from collections.abc import Iterable, Sequence
 from passes.ir.errors import GraphpassError
 from passes.ir.guards import guard_of
 from passes.ir.node import FED, Node, Value
-from passes.ir.semantics import ARG, CONTROL_FLOW, INERT, PLACEHOLDER, SWITCH, is_protected, is_pure
+from passes.ir.semantics import (
+    ARG,
+    CONTROL_FLOW,
+    INERT,
+    PLACEHOLDER,
+    SWITCH,
+    is_known_by_name,
+    is_protected,
+    is_pure,
+)
 
 # How far to search for proof that a dependency is implied. Giving up costs only a control edge.
 _SEARCH_LIMIT = 64
 # A Merge needs only one input, loop ops lead into other frames, and a fed node may not run at all.
 _OPAQUE = (CONTROL_FLOW - SWITCH) | PLACEHOLDER | {FED}
+# A control edge from one of these says nothing about its output: that may be dead, or fed without it.
+NEEDS_ANCHOR = SWITCH | {FED, "PlaceholderWithDefault"}
 
 Dependency = Value | Node
 
 
 def anchor(value: Value, avoid: Node | None = None) -> Node:
     """A node such that a control edge from it is live exactly when the value is."""
-    if value.node.written_op not in SWITCH:
+    if value.node.op not in NEEDS_ANCHOR:
         return value.node
     for user, _ in value.uses:
-        if user.op == "Identity" and user is not avoid and not user.control_inputs:
+        if user.op == "Identity" and user is not avoid and not user.control_inputs and not is_protected(user):
             return user
     return value.node.graph.add(
         "Identity", [value], name=f"{value.node.name}/anchor", device=value.node.device
@@ -44,12 +55,14 @@ def replace(node: Node, values: Sequence[Value | None]) -> bool:
         return False
 
     heir = _heir(pairs)
-    lost = [_lost_dependencies(node, new) for _, new in pairs]
+    needs = dependencies_that_matter(node)
+    is_identity = node.op in ("Identity", "IdentityN") and list(node.inputs) == [new for _, new in pairs]
+    if is_identity and (node.is_pinned or _is_anchor(node) or _carries_more(node, needs)):
+        return False
+    lost = [[] if is_identity else _lost_dependencies(node, needs, new) for _, new in pairs]
     if heir is not None:
         _wait_for(heir, (dependency for each in lost for dependency in each), node)
     elif node.is_pinned or any(lost):
-        if node.op in ("Identity", "IdentityN") and list(node.inputs) == [new for _, new in pairs]:
-            return False
         if node.is_pinned and [old.index for old, _ in pairs] != list(range(len(pairs))):
             return False
         pairs = _behind_identities(node, pairs, lost)
@@ -76,7 +89,7 @@ def bypass(node: Node) -> None:
     """See `Graph.bypass`."""
     if node.is_pinned or any(value.uses for value in node.outputs):
         raise GraphpassError(f"node {node.name!r} cannot be bypassed: it is fetched or its outputs are read")
-    lost = _lost_dependencies(node, None)
+    lost = _lost_dependencies(node, dependencies_that_matter(node), None)
     for user in list(node.control_users):
         _wait_for(user, lost, node)
         user.remove_control_input(node)
@@ -95,6 +108,26 @@ def remove_if_unused(nodes: Iterable[Node]) -> None:
             node.graph.remove(node)
 
 
+def dependencies_that_matter(node: Node) -> list[Dependency]:
+    """The inputs and control inputs that bring an effect, a check, deadness or a loop frame."""
+    return [dependency for dependency in _dependencies(node) if _matters(dependency)]
+
+
+def _is_anchor(identity: Node) -> bool:
+    """Whether its control users would need a new Identity in its place."""
+    return bool(identity.control_users) and any(value.node.op in NEEDS_ANCHOR for value in identity.inputs)
+
+
+def _carries_more(identity: Node, needs: list[Dependency]) -> bool:
+    """Whether a reader of an Identity or IdentityN waits for more than it would by reading the input."""
+    if not needs or (len(identity.inputs) == 1 and not identity.control_inputs):
+        return False
+    if len(needs) > _SEARCH_LIMIT:
+        return True
+    read = [new for old, new in zip(identity.outputs, identity.inputs) if old.is_used] or identity.inputs
+    return any(_lost_dependencies(identity, needs, value) for value in read)
+
+
 def _check(node: Node, pairs: list[tuple[Value, Value]]) -> None:
     replaced = {old for old, _ in pairs}
     if not pairs or any(old.is_used and old not in replaced for old in node.outputs):
@@ -106,12 +139,16 @@ def _check(node: Node, pairs: list[tuple[Value, Value]]) -> None:
             raise GraphpassError(
                 f"{new.name} cannot replace {old.name}: it is not another node of that graph"
             )
+        if old in new.node.inputs[:_SEARCH_LIMIT] and new.node.op not in CONTROL_FLOW:
+            raise GraphpassError(f"{new.name} cannot replace {old.name}, which it reads")
 
 
 def _heir(pairs: list[tuple[Value, Value]]) -> Node | None:
     """The one new node that yields the values in the same positions, and so can take over the name."""
     heir = pairs[0][1].node
     if heir.is_used or heir.op in CONTROL_FLOW or heir.op in PLACEHOLDER or heir.op == ARG:
+        return None
+    if is_known_by_name(heir):
         return None
     return heir if all(new.node is heir and new.index == old.index for old, new in pairs) else None
 
@@ -159,10 +196,10 @@ def _node_of(dependency: Dependency) -> Node:
     return dependency.node if isinstance(dependency, Value) else dependency
 
 
-def _lost_dependencies(node: Node, replacement: Value | None) -> list[Dependency]:
-    """What the node waits for, as far as that matters and the replacement does not wait for it too."""
+def _lost_dependencies(node: Node, needs: list[Dependency], replacement: Value | None) -> list[Dependency]:
+    """What must be awaited besides the replacement in order to have all that the node needs."""
     lost: list[Dependency] = []
-    pending = [dependency for dependency in _dependencies(node) if _matters(dependency)]
+    pending = [dependency for dependency in needs if dependency is not replacement]
     if not pending:
         return lost
     implied = _implied_by(replacement) if replacement is not None else set()
@@ -171,8 +208,8 @@ def _lost_dependencies(node: Node, replacement: Value | None) -> list[Dependency
         source = _node_of(dependency)
         if dependency in implied or source in leaving:
             continue
-        if is_pure(source) and not _is_check(dependency):
-            further = [each for each in _dependencies(source) if _matters(each) and each not in implied]
+        if is_pure(source) and not _is_check(dependency) and source.op != "EnsureShape":
+            further = [each for each in dependencies_that_matter(source) if each not in implied]
             if not further:
                 continue
             if len(leaving) < _SEARCH_LIMIT and _only_feeds(source, leaving):
@@ -206,10 +243,10 @@ def _implied_by(value: Value) -> set[Dependency]:
     for dependency in pending:
         source = _node_of(dependency)
         implied.add(dependency)
-        if source in implied and dependency is not source:
+        if dependency is not source and (source in implied or source.op in NEEDS_ANCHOR - SWITCH):
             continue
         implied.add(source)
-        if source.written_op not in SWITCH:
+        if source.op not in NEEDS_ANCHOR:
             implied.update(source.outputs)
         if source.op not in _OPAQUE and visited < _SEARCH_LIMIT:
             visited += 1

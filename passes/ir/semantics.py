@@ -29,24 +29,21 @@ PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault
 # The boundary of a function body. The one _ControlRet has a control edge from each node that must run.
 ARG, RETVAL, CONTROL_RET = "_Arg", "_Retval", "_ControlRet"
 _BOUNDARY = PLACEHOLDER | {ARG, RETVAL, CONTROL_RET}
+_NEVER_PURE = _BOUNDARY | CONTROL_FLOW
 # These cannot fail, so a control edge from one means nothing unless it is guarded.
-INERT = PLACEHOLDER | {"Const", ARG}
+INERT = PLACEHOLDER | {"Const", "NoOp", ARG}
+# These overwrite the buffer of their first input, which therefore must not gain other readers.
+IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
 
 # Not marked stateful by TensorFlow, yet they read files, call Python, draw numbers or write to an input.
-_UNMARKED_EFFECTS = frozenset(
-    {
-        "FractionalAvgPool",
-        "FractionalMaxPool",
-        "ImmutableConst",
-        "InplaceAdd",
-        "InplaceSub",
-        "InplaceUpdate",
-        "MatchingFiles",
-        "PyFuncStateless",
-        "ReadFile",
-        "_ParallelConcatUpdate",
-    }
-)
+_UNMARKED_EFFECTS = IN_PLACE | {
+    "FractionalAvgPool",
+    "FractionalMaxPool",
+    "ImmutableConst",
+    "MatchingFiles",
+    "PyFuncStateless",
+    "ReadFile",
+}
 _TPU_PREFIXES = ("TPU", "Xla", "_TPU", "_Xla")
 _TPU_OPS = frozenset({"AllToAll", "CollectivePermute", "CrossReplicaSum"})
 _TPU_ATTRS = frozenset(
@@ -82,7 +79,15 @@ def has_effects(node: Node) -> bool:
 
 def is_pure(node: Node) -> bool:
     """Whether its outputs depend on its inputs alone, so that it may be folded, merged, moved or dropped."""
-    return not (node.op in _BOUNDARY or node.op in CONTROL_FLOW or has_effects(node) or is_protected(node))
+    return not (node.op in _NEVER_PURE or node._fed_op or has_effects(node) or is_protected(node))
+
+
+def is_known_by_name(node: Node) -> bool:
+    """Whether it may find its state, such as a variable or a table, under the name of the node."""
+    definition = find_op(node.written_op)
+    if definition is None:
+        return node.written_op not in node.graph.model.functions
+    return "shared_name" in definition.attr_types and not node._attrs.get("shared_name")
 
 
 @functools.cache
@@ -92,7 +97,7 @@ def _takes_functions(op: str) -> bool:
 
 
 def _has_own_effects(node: Node) -> bool:
-    op = node.op
+    op = node._fed_op or node.op
     if op in _BOUNDARY:
         return False
     if _op_has_effects(op) and op not in FUNCTIONAL and op not in node.graph.model.functions:

@@ -1,0 +1,72 @@
+"""What the passes on functions need to know about a model's library."""
+
+from passes.ir import Function, FunctionRef, Graph, Model, Node
+from passes.ir.semantics import CALL, has_effects, is_protected
+
+# Functions that share this attribute's value are versions of one another, chosen by device at run time.
+IMPLEMENTS = "api_implements"
+# Stateful, yet nothing can tell that they did not run.
+_HARMLESS_IF_UNREAD = frozenset({"VarHandleOp", "ReadVariableOp"})
+
+
+def is_marked(node: Node) -> bool:
+    """Whether it is a call that stands for an engine, whose function must stay as it is called."""
+    return any(key.startswith("_graphpass_") for key in node.attrs)
+
+
+def function_in(node: Node, reference: object) -> Function | None:
+    """The function that an attribute's value names, unless it is missing or a template."""
+    return node.graph.model.functions.get(reference.name) if isinstance(reference, FunctionRef) else None
+
+
+def called_function(node: Node) -> Function | None:
+    """The function of a plain call, provided that the node fits its arguments and results."""
+    if node.op in CALL:
+        function = function_in(node, node.attrs.get("f"))
+    else:
+        function = node.graph.model.functions.get(node.op) if node.definition is None else None
+    if function is None:
+        return None
+    sides = ((node.inputs, function.arguments), (node.outputs, function.results))
+    fits = all(
+        len(ours) == len(theirs)
+        and all(a.dtype is b.dtype or not (a.dtype and b.dtype) for a, b in zip(ours, theirs))
+        for ours, theirs in sides
+    )
+    return function if fits else None
+
+
+def nodes_that_must_run(function: Function) -> list[Node]:
+    """The control outputs, and the nodes with effects, which TensorFlow runs although nothing reads them."""
+    stateful = [
+        node
+        for node in function
+        if (has_effects(node) and node.op not in _HARMLESS_IF_UNREAD) or is_protected(node)
+    ]
+    return list(dict.fromkeys([*function.control_ret.control_inputs, *stateful]))
+
+
+def functions_named_in(graph: Graph) -> list[str]:
+    """Also those that an unknown op names in a string."""
+    model = graph.model
+    names: list[str] = []
+    for node in graph:
+        names += node.callees
+        if node.definition is None:
+            texts = [item.decode(errors="replace") for item in node.attrs.values() if type(item) is bytes]
+            names += [text for text in texts if text in model.functions or text in model.templates]
+    return names
+
+
+def functions_known_outside(model: Model) -> set[str]:
+    """Those whose names, arguments and results are relied on by more than the nodes that call them."""
+    library = model.header.library
+    names = set(model.endpoints)
+    names.update(name for entry in library.gradient for name in (entry.function_name, entry.gradient_func))
+    names.update(entry.gradient_func for entry in library.registered_gradients)
+    names.update(name for template in model.templates for name in model.callees_of(template))
+    for name, function in model.functions.items():
+        if IMPLEMENTS in function.attrs or "_implements" in function.attrs:
+            names.add(name)
+        names.update(item.name for item in function.attrs.values() if isinstance(item, FunctionRef))
+    return names
