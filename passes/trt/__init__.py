@@ -1,0 +1,32 @@
+"""TensorRT engines: converting a model, running it, and teaching the conversion more ops.
+
+Names resolve on first use, so that serving does not load the converters, nor converting the runtime.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from passes.trt.conversion import convert
+    from passes.trt.network.net import Net
+    from passes.trt.network.operand import Operand
+    from passes.trt.network.registry import Arithmetic, Unsupported, converter
+    from passes.trt.serving import load
+
+_HOMES = {
+    "Arithmetic": "network.registry",
+    "Net": "network.net",
+    "Operand": "network.operand",
+    "Unsupported": "network.registry",
+    "convert": "conversion",
+    "converter": "network.registry",
+    "load": "serving",
+}
+
+__all__ = ["Arithmetic", "Net", "Operand", "Unsupported", "convert", "converter", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'passes.trt' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"passes.trt.{_HOMES[name]}"), name)

@@ -1,0 +1,161 @@
+"""Converting a model: optimize it, segment it, build each segment, and put the engines in."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from bindings import tensorrt
+from passes.ir import Function, GraphpassError, Model, Node, Value
+from passes.ir.collector import collector_paused
+from passes.ir.shape import format_shape
+from passes.manager import Hook, Pipeline
+from passes.trt.arithmetic import operation_count
+from passes.trt.build import BuildFailure, build_network, build_plan
+from passes.trt.engine_node import dissolve_engines, write_engine
+from passes.trt.report import ConversionReport, EngineReport, Port, Unconverted
+from passes.trt.settings import PRECISIONS, EngineSettings, Profile
+from passes.trt.shape_ranges import Profiles, declare_ranks, engine_profiles, read_scenarios
+from passes.trt.substitute import Segment, extract_function, substitute
+from passes.trt.support import SupportChecker
+from passes.trt.survey import survey
+
+_FIRST_USE = "built on first use"
+
+
+def convert(
+    model: Model,
+    *,
+    precision: str = "fp32",
+    shapes: Mapping[str, Sequence[Any]] | None = None,
+    min_segment_size: int = 3,
+    exclude_ops: Collection[str] = (),
+    exclude_nodes: Collection[str] = (),
+    workspace_bytes: int | None = None,
+    tf32: bool = True,
+    require_full: bool = False,
+    dry_run: bool = False,
+    pipeline: str | Pipeline = "default",
+    hooks: Sequence[Hook] = (),
+    progress: Callable[[str], None] = lambda message: None,
+) -> ConversionReport:
+    """Run `pipeline` on the model, then replace what TensorRT can compute with engines, in place.
+
+    `shapes` lists for each input the shapes to build for: a shape gives a static engine, and
+    `(min, opt, max)` one for that range. `exclude_nodes` takes shell patterns. `workspace_bytes` is shared
+    among the engines. `require_full` makes any op left to TensorFlow an error. `dry_run` stops before
+    building, so the model is optimized but gets no engines.
+    """
+    precision = precision.lower()
+    if precision not in PRECISIONS:
+        raise GraphpassError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    version = tensorrt.version()
+    scenarios = read_scenarios(model, shapes or {})
+    declare_ranks(model, scenarios)
+    dissolve_engines(model)
+    report = ConversionReport(_preparation(model, pipeline).run(model, hooks=hooks), version)
+
+    progress("segmenting")
+    with collector_paused():
+        found = survey(
+            model, SupportChecker(exclude_ops, exclude_nodes), 1 if require_full else min_segment_size
+        )
+        all_profiles = engine_profiles(model, scenarios, [segment.inputs for segment in found.segments])
+        work = [sum(map(operation_count, segment.nodes)) for segment in found.segments]
+        total_work = sum(work) + sum(operation_count(node) for node in found.native if not node.callees)
+    if require_full:
+        _require_nothing_native(found.native)
+
+    share = None if workspace_bytes is None else workspace_bytes // max(len(found.segments), 1)
+    settings = EngineSettings(precision, share, tf32)
+    built = []
+    for index, (segment, profiles) in enumerate(zip(found.segments, all_profiles)):
+        progress(f"building engine {index + 1} of {len(found.segments)} ({len(segment.nodes)} nodes)")
+        function = extract_function(segment, f"graphpass_engine_{len(built)}")
+        engine = _describe(segment, function, precision, work[index] / max(total_work, 1))
+        try:
+            plans = _build(function, settings, profiles, engine, dry_run)
+        except BuildFailure as failure:
+            model.remove_function(function.name)
+            found.native.update(dict.fromkeys(segment.nodes, f"its engine failed to build: {failure}"))
+        else:
+            built.append((segment, function, plans))
+            report.engines.append(engine)
+    if require_full:
+        _require_nothing_native(found.native)
+    report.unconverted = _by_reason(found.native)
+
+    renamed: dict[Value, Value] = {}
+    for segment, function, plans in built:
+        if dry_run:
+            model.remove_function(function.name)
+        else:
+            write_engine(substitute(segment, function, renamed), settings, plans, version)
+    return report
+
+
+def _preparation(model: Model, pipeline: str | Pipeline) -> Pipeline:
+    from passes.tpu_partition import uses_tpu
+
+    steps = ["restore-tftrt"] if any(graph.find("TRTEngineOp") for graph in model.graphs) else []
+    steps += ["lower-tpu"] if uses_tpu(model) else []
+    return Pipeline.parse(",".join(filter(None, [*steps, str(pipeline)])))
+
+
+def _build(
+    function: Function, settings: EngineSettings, wanted: Profiles, engine: EngineReport, dry_run: bool
+) -> list[tuple[Profile, Any]]:
+    """The plans for an engine, which its report is told about."""
+    start = time.perf_counter()
+    profiles, plans = wanted.profiles, []
+    try:
+        plans = (
+            [] if dry_run else [(profile, build_plan(function, settings, profile)) for profile in profiles]
+        )
+    except BuildFailure:
+        # A guessed batch may be one that the model cannot take.
+        if not wanted.is_guess:
+            raise
+        profiles = ()
+    if not plans:
+        build_network(function, settings, profiles[0] if profiles else None)
+    engine.shapes = [_describe_profile(profile, wanted.is_guess) for profile in profiles] or [_FIRST_USE]
+    engine.plan_bytes = sum(memoryview(plan).nbytes for _, plan in plans)
+    engine.build_seconds = time.perf_counter() - start
+    return plans
+
+
+def _describe_profile(profile: Profile, is_guess: bool) -> str:
+    def text(dims: Sequence[int]) -> str:
+        return "x".join(map(str, dims)) or "scalar"
+
+    inputs = ", ".join(text(each[0]) if each[0] == each[2] else ":".join(map(text, each)) for each in profile)
+    kind = "static" if all(low == high for low, _, high in profile) else "profile"
+    return f"{'default ' if is_guess else ''}{kind} {inputs}"
+
+
+def _describe(segment: Segment, function: Function, precision: str, share: float) -> EngineReport:
+    inputs, outputs = (
+        [Port(value.name, str(value.dtype), format_shape(value.shape)) for value in side]
+        for side in (segment.inputs, segment.outputs)
+    )
+    nodes = [node.name for node in segment.nodes]
+    return EngineReport(
+        function.name, segment.nodes[0].graph.name, precision, nodes, inputs, outputs, [], share
+    )
+
+
+def _by_reason(native: Mapping[Node, str]) -> list[Unconverted]:
+    entries: dict[tuple[str, str], Unconverted] = {}
+    for node, reason in native.items():
+        key = node.written_op, reason
+        entries.setdefault(key, Unconverted(*key, [])).nodes.append(node.name)
+    return sorted(entries.values(), key=lambda entry: -len(entry.nodes))
+
+
+def _require_nothing_native(native: Mapping[Node, str]) -> None:
+    if native:
+        lines = [
+            f"  {each.op} ({len(each.nodes)}, such as {each.nodes[0]!r}): {each.reason}"
+            for each in _by_reason(native)
+        ]
+        raise GraphpassError("\n".join(["full conversion was required, but these ops stay native:", *lines]))

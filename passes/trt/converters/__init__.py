@@ -1,0 +1,1 @@
+"""One family of ops a file; each is found by being here."""

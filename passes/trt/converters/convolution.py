@@ -1,0 +1,115 @@
+"""Convolutions: plain, grouped, depthwise and transposed, in two and three dimensions."""
+
+import numpy as np
+
+from passes.ir import Array, Node
+from passes.trt.converters.windows import Window
+from passes.trt.network.net import Net
+from passes.trt.network.operand import Operand, Size
+from passes.trt.network.registry import Arithmetic, converter, require
+
+
+@converter("Conv2D", "Conv3D", arithmetic=Arithmetic.PRODUCT)
+def convolution(net: Net, node: Node, x: Operand, kernel: Operand, bias: Operand | None = None) -> Operand:
+    window = _window(node, x, kernel)
+    per_group = kernel.static_size(-2, "the filter's shape")
+    channels = x.shape[window.channel_axis] or per_group
+    require(channels % per_group == 0, "the input's channels do not suit the filter")
+    return convolve(
+        net, window, _with_channels(net, window, x, channels), kernel, channels // per_group, bias
+    )
+
+
+@converter("DepthwiseConv2dNative", arithmetic=Arithmetic.PRODUCT)
+def depthwise(net: Net, node: Node, x: Operand, kernel: Operand, bias: Operand | None = None) -> Operand:
+    window = _window(node, x, kernel)
+    channels = kernel.static_size(-2, "the filter's shape")
+    grouped = net.reshape(
+        kernel, [*window.kernel, 1, channels * kernel.static_size(-1, "the filter's shape")]
+    )
+    return convolve(net, window, _with_channels(net, window, x, channels), grouped, channels, bias)
+
+
+def convolve(
+    net: Net, window: Window, x: Operand, kernel: Operand, groups: int, bias: Operand | None
+) -> Operand:
+    """`kernel` is as TensorFlow has it: the spatial axes, the inputs of a group, the outputs."""
+    weights, kernel_input = _weights(net, kernel)
+    layer = net.add(
+        "convolution_nd",
+        net.tensor(x, window.layout),
+        kernel.static_size(-1, "the filter's shape"),
+        window.kernel,
+        weights,
+        net.trt.Weights() if bias is None else net.weights(bias.constant("the bias")),
+        inputs=kernel_input,
+        stride_nd=window.strides,
+        dilation_nd=window.dilations,
+        num_groups=groups,
+        **window.padding_settings(net, x),
+    )
+    return net.result(layer, window.layout)
+
+
+@converter("Conv2DBackpropInput", "Conv3DBackpropInputV2", arithmetic=Arithmetic.PRODUCT)
+def transposed(net: Net, node: Node, sizes: Operand, kernel: Operand, x: Operand) -> Operand:
+    window = _window(node, x, kernel)
+    wanted = net.as_sizes(sizes, "the output's shape")
+    if len(wanted) == x.rank:
+        produced = wanted[window.channel_axis]
+        require(not isinstance(produced, int) or produced == kernel.shape[-2], "it has groups")
+        wanted = [wanted[axis] for axis in window.spatial_axes]
+    x = _with_channels(net, window, x, kernel.static_size(-1, "the filter's shape"))
+
+    # How much of the full result TensorFlow drops at the start of each axis, and at its end.
+    starts: list[Size] = []
+    ends: list[Size] = []
+    for index, axis in enumerate(window.spatial_axes):
+        surplus = (net.size(x, axis) - 1) * window.strides[index] + window.extents[index] - wanted[index]
+        starts.append(net.maximum(surplus, 0) // 2 if window.padding == "SAME" else window.explicit[index][0])
+        ends.append(surplus - starts[-1])
+    is_cropped = all(isinstance(amount, int) and amount >= 0 for amount in (*starts, *ends))
+
+    weights, kernel_input = _weights(net, kernel)
+    layer = net.add(
+        "deconvolution_nd",
+        net.tensor(x, window.layout),
+        kernel.static_size(-2, "the filter's shape"),
+        window.kernel,
+        weights,
+        net.trt.Weights(),
+        inputs=kernel_input,
+        stride_nd=window.strides,
+        dilation_nd=window.dilations,
+        **({"pre_padding": tuple(starts), "post_padding": tuple(ends)} if is_cropped else {}),
+    )
+    y = net.result(layer, window.layout)
+    if is_cropped:
+        return y
+    return net.slice(y, window.spread(starts, [0] * y.rank), window.spread(wanted, net.sizes(y)), mode="FILL")
+
+
+def _window(node: Node, x: Operand, kernel: Operand) -> Window:
+    require(x.rank == kernel.rank and x.rank in (4, 5), "the ranks of the input and the filter are wrong")
+    require(0 not in (*x.shape, *kernel.shape), "a tensor is empty")
+    return Window.of(
+        node, x.rank, [kernel.static_size(axis, "the filter's shape") for axis in range(x.rank - 2)]
+    )
+
+
+def _with_channels(net: Net, window: Window, x: Operand, channels: int) -> Operand:
+    """TensorRT must know the number of channels when it builds."""
+    if x.shape[window.channel_axis] is not None:
+        return x
+    sizes = net.sizes(x)
+    sizes[window.channel_axis] = channels
+    return net.reshape(x, sizes)
+
+
+def _weights(net: Net, kernel: Operand) -> tuple[object, dict[int, object]]:
+    """The kernel in TensorRT's order: as weights if it is constant, or else as the layer's second input."""
+    order = (kernel.rank - 1, kernel.rank - 2, *range(kernel.rank - 2))
+    if kernel.array is None:
+        return net.trt.Weights(), {1: net.tensor(kernel, order)}
+    array: Array = np.transpose(kernel.array, order)
+    return net.weights(array), {}

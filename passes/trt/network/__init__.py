@@ -1,0 +1,1 @@
+"""Turning IR nodes into the layers of a TensorRT network."""

@@ -1,0 +1,257 @@
+"""What converters build with: NumPy-like operations that keep track of layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bindings import tensorrt
+from passes.trt.network.layers import Layers
+from passes.trt.network.operand import Layout, Operand, Size, Term, natural
+from passes.trt.network.registry import Unsupported, require
+from passes.trt.settings import EngineSettings
+
+
+class Net(Layers):
+    """A TensorRT network under construction. Operation names are those of TensorRT's enums."""
+
+    def __init__(self, settings: EngineSettings, is_trial: bool = False) -> None:
+        super().__init__(is_trial)
+        self.settings = settings
+        # The type in which the node being converted computes what TensorFlow has as float32.
+        self.float_type: np.dtype[Any] = np.dtype(np.float32)
+
+    # Element by element
+
+    def cast(self, x: Operand, dtype: DTypeLike) -> Operand:
+        wanted = np.dtype(dtype)
+        if x.dtype == wanted:
+            return x
+        if wanted not in x.casts:
+            if x.array is not None:
+                x.casts[wanted] = self.constant(x.array.astype(wanted))
+            else:
+                x.casts[wanted] = self.result(
+                    self.add("cast", self.held(x), tensorrt.dtype_of(wanted)), x.layout
+                )
+        return x.casts[wanted]
+
+    def unary(self, operation: str, x: Operand) -> Operand:
+        return self.result(
+            self.add("unary", self.held(x), getattr(self.trt.UnaryOperation, operation)), x.layout
+        )
+
+    def activation(self, kind: str, x: Operand, **alpha_and_beta: float) -> Operand:
+        layer = self.add("activation", self.held(x), getattr(self.trt.ActivationType, kind), **alpha_and_beta)
+        return self.result(layer, x.layout)
+
+    def binary(self, operation: str, a: Term, b: Term) -> Operand:
+        """Broadcasts as NumPy does."""
+        tensors, layout = self.aligned(self._typed(a, b))
+        layer = self.add("elementwise", *tensors, getattr(self.trt.ElementWiseOperation, operation))
+        return self.result(layer, layout)
+
+    def where(self, condition: Operand, a: Term, b: Term) -> Operand:
+        tensors, layout = self.aligned([condition, *self._typed(a, b)])
+        return self.result(self.add("select", *tensors), layout)
+
+    def aligned(self, operands: Sequence[Operand]) -> tuple[list[Any], Layout]:
+        """Tensors of one rank and one layout, chosen so as to transpose as little as possible."""
+        rank = max(x.rank for x in operands)
+        leader = max(
+            operands,
+            key=lambda x: (
+                x.rank,
+                x.array is None,
+                sum(size != 1 for size in x.shape),
+                x.layout != natural(rank),
+            ),
+        )
+        layout = leader.layout
+        return [self.tensor(self.expand_dims(x, range(rank - x.rank)), layout) for x in operands], layout
+
+    def _typed(self, *terms: Term) -> list[Operand]:
+        dtype = next((term.dtype for term in terms if isinstance(term, Operand)), self.float_type)
+        return [term if isinstance(term, Operand) else self.constant(term, dtype) for term in terms]
+
+    # Sizes
+
+    def size(self, x: Operand, axis: int) -> Size:
+        if (known := x.shape[axis]) is not None:
+            return known
+        held = self.result(self.add("shape", self.held(x)))
+        return self._entry(held, x.position(axis))
+
+    def sizes(self, x: Operand) -> list[Size]:
+        return [self.size(x, axis) for axis in range(x.rank)]
+
+    def as_sizes(self, x: Operand, what: str) -> list[Size]:
+        """The entries of an integer operand, in row-major order, for use as sizes or offsets."""
+        if x.array is not None:
+            return [int(entry) for entry in x.array.flat]
+        require(x.is_size, f"{what} depends on data, not only on shapes")
+        count = int(np.prod([x.static_size(axis, f"the length of {what}") for axis in range(x.rank)]))
+        flat = self.cast(self.reshape(x, [count]), np.int64)
+        return [self._entry(flat, index) for index in range(count)]
+
+    def vector(self, sizes: Sequence[Size]) -> Operand:
+        """An int64 vector of the sizes."""
+        if not any(isinstance(size, Operand) for size in sizes):
+            return self.constant(np.array(sizes, np.int64))
+        return self.concat([s if isinstance(s, Operand) else self.constant([s], np.int64) for s in sizes], 0)
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        return max(a, b) if isinstance(a, int) and isinstance(b, int) else self.binary("MAX", a, b)
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.binary("MIN", a, b)
+
+    def _entry(self, vector: Operand, index: int) -> Operand:
+        return self.result(self.add("slice", self.tensor(vector), (index,), (1,), (1,)))
+
+    # Rearranging
+
+    def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
+        """Adds no layer: only the layout changes."""
+        if x.array is not None:
+            return self.constant(x.array.transpose(order))
+        layout = tuple(list(order).index(axis) for axis in x.layout)
+        return Operand(self, x.dtype, tuple(x.shape[axis] for axis in order), layout, self.held(x))
+
+    def reshape(self, x: Operand, sizes: Sequence[Size]) -> Operand:
+        """One size may be -1."""
+        known = [size for size in sizes if isinstance(size, int)]
+        if len(known) == len(sizes):
+            if x.array is not None:
+                return self.constant(x.array.reshape(known))
+            if x.shape == tuple(known):
+                return x
+        return self._shuffle(x, natural(x.rank), sizes, natural(len(sizes)))
+
+    def expand_dims(self, x: Operand, axes: Sequence[int]) -> Operand:
+        """Insert axes of size 1, numbered as in the result."""
+        if not axes:
+            return x
+        if x.array is not None:
+            return self.constant(np.expand_dims(x.array, tuple(axes)))
+        rank = x.rank + len(axes)
+        kept = [axis for axis in range(rank) if axis not in axes]
+        # New axes keep their own positions, around the old ones in their present order.
+        old = iter(x.layout)
+        layout = tuple(axis if axis in axes else kept[next(old)] for axis in range(rank))
+        sizes = [1 if axis in axes else self.size(x, kept.index(axis)) for axis in layout]
+        return self._shuffle(x, x.layout, sizes, layout)
+
+    def squeeze(self, x: Operand, axes: Sequence[int]) -> Operand:
+        """Remove axes of size 1."""
+        if not axes:
+            return x
+        if x.array is not None:
+            return self.constant(x.array.squeeze(tuple(axes)))
+        sizes = [self.size(x, axis) for axis in x.layout if axis not in axes]
+        return self._shuffle(x, x.layout, sizes, _without(x.layout, axes))
+
+    def _shuffle(self, x: Operand, source: Layout, sizes: Sequence[Size], layout: Layout) -> Operand:
+        layer = self.add("shuffle", self.tensor(x, source), zero_is_placeholder=False)
+        if any(isinstance(size, Operand) for size in sizes):
+            layer.set_input(1, self.tensor(self.vector(sizes)))
+        else:
+            layer.reshape_dims = tuple(sizes)
+        return self.result(layer, layout)
+
+    def concat(self, operands: Sequence[Operand], axis: int) -> Operand:
+        if len(operands) == 1:
+            return operands[0]
+        require(len({x.rank for x in operands}) == 1, "the ranks differ")
+        tensors, layout = self.aligned(operands)
+        return self.result(
+            self.add("concatenation", tensors, axis=layout.index(operands[0].axis(axis))), layout
+        )
+
+    def slice(
+        self,
+        x: Operand,
+        starts: Sequence[Size],
+        sizes: Sequence[Size],
+        strides: Sequence[Size] | None = None,
+        mode: str = "STRICT_BOUNDS",
+        fill: Term = 0,
+    ) -> Operand:
+        """Reads outside `x` follow the sample mode: FILL, REFLECT, WRAP or CLAMP."""
+        if x.rank == 0:
+            return x
+        layer = self.add("slice", self.held(x), (0,) * x.rank, (1,) * x.rank, (1,) * x.rank)
+        layer.mode = getattr(self.trt.SampleMode, mode)
+        fields = {"start": starts, "shape": sizes, "stride": strides or [1] * x.rank}
+        for index, (name, entries) in enumerate(fields.items(), 1):
+            held = [entries[axis] for axis in x.layout]
+            if any(isinstance(entry, Operand) for entry in held):
+                layer.set_input(index, self.tensor(self.vector(held)))
+            else:
+                setattr(layer, name, tuple(held))
+        if mode == "FILL":
+            layer.set_input(4, self.tensor(self._typed(x, fill)[1]))
+        return self.result(layer, x.layout)
+
+    def slice_axis(self, x: Operand, axis: int, start: Size, size: Size, stride: Size = 1) -> Operand:
+        starts: list[Size] = [0] * x.rank
+        strides: list[Size] = [1] * x.rank
+        sizes = self.sizes(x)
+        starts[axis], sizes[axis], strides[axis] = start, size, stride
+        return self.slice(x, starts, sizes, strides)
+
+    def pad(
+        self, x: Operand, amounts: Sequence[tuple[Size, Size]], mode: str = "FILL", fill: Term = 0
+    ) -> Operand:
+        """`amounts` has what to add before and after on each axis."""
+        if all(isinstance(amount, int) and amount == 0 for pair in amounts for amount in pair):
+            return x
+        sizes = [size + before + after for size, (before, after) in zip(self.sizes(x), amounts)]
+        return self.slice(x, [-before for before, _ in amounts], sizes, mode=mode, fill=fill)
+
+    def broadcast_to(self, x: Operand, sizes: Sequence[Size]) -> Operand:
+        x = self.expand_dims(x, range(len(sizes) - x.rank))
+        # A stride of 0 repeats an axis of size 1.
+        return self.slice(
+            x, [0] * x.rank, sizes, [self.minimum(self.maximum(n - 1, 0), 1) for n in self.sizes(x)]
+        )
+
+    def take(self, x: Operand, indices: Operand, axis: int) -> Operand:
+        """As `numpy.take`, for indices that are not negative."""
+        return self.result(self.add("gather", self.tensor(x), self.tensor(indices), x.axis(axis)))
+
+    # Combining
+
+    def reduce(self, operation: str, x: Operand, axes: Sequence[int], keep_dims: bool = False) -> Operand:
+        axes = [x.axis(axis) for axis in axes]
+        if not axes:
+            return x
+        kind = getattr(self.trt.ReduceOperation, operation)
+        layer = self.add("reduce", self.held(x), kind, self.axes_mask(x, axes), keep_dims)
+        return self.result(layer, x.layout if keep_dims else _without(x.layout, axes))
+
+    def axes_mask(self, x: Operand, axes: Sequence[int]) -> int:
+        """TensorRT's bit mask for axes of `held(x)`."""
+        return sum({1 << x.position(axis) for axis in axes})
+
+    def matmul(self, a: Operand, b: Operand) -> Operand:
+        """As `numpy.matmul`, for operands of rank 2 or more."""
+        if min(a.rank, b.rank) < 2:
+            raise Unsupported("an operand has fewer than 2 dimensions")
+        rank = max(a.rank, b.rank)
+        swapped = (*range(rank - 2), rank - 1, rank - 2)
+        arguments = []
+        for x in (self.expand_dims(x, range(rank - x.rank)) for x in (a, b)):
+            # The layer can transpose for free.
+            is_swapped = x.layout[-1] == rank - 2
+            arguments.append(self.tensor(x, swapped if is_swapped else None))
+            arguments.append(getattr(self.trt.MatrixOperation, "TRANSPOSE" if is_swapped else "NONE"))
+        return self.result(self.add("matrix_multiply", *arguments))
+
+
+def _without(layout: Layout, axes: Sequence[int]) -> Layout:
+    kept = sorted(set(layout) - set(axes))
+    return tuple(kept.index(axis) for axis in layout if axis not in axes)

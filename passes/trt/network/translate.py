@@ -1,0 +1,98 @@
+"""Running converters over nodes."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from bindings import tensorrt
+from passes.ir import DType, Function, Node, Value
+from passes.ir.shape import element_count
+from passes.ops.inference import MAX_ELEMENTS
+from passes.trt.network.net import Net
+from passes.trt.network.operand import Operand
+from passes.trt.network.precision import choose_types
+from passes.trt.network.registry import Converter, Unsupported, converters, require
+
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+
+
+def can_cross(value: Value) -> bool:
+    """Whether the value can be an input or an output of an engine."""
+    return value.dtype.has_numpy and not value.dtype.is_quantized and tensorrt.has_dtype(value.dtype.numpy)
+
+
+def is_short(value: Value) -> bool:
+    """Whether the value is small enough for TensorRT to compute it along with the shapes."""
+    count = element_count(value.shape)
+    return count is not None and count <= MAX_ELEMENTS
+
+
+def translate_function(net: Net, function: Function, arguments: Sequence[Operand]) -> list[Operand]:
+    """Add the layers that the function's results need."""
+    known = dict(zip(function.arguments, arguments))
+    needed = {value.node for value in function.results}
+    for node in reversed(order := function.sorted_nodes()):
+        if node in needed:
+            needed.update(value.node for value in node.inputs)
+    needed.difference_update(function.argument_nodes)
+    translate_nodes(net, [node for node in order if node in needed], known)
+    return [operand_of(net, value, known) for value in function.results]
+
+
+def translate_nodes(net: Net, nodes: Iterable[Node], known: dict[Value, Operand]) -> None:
+    """Add the layers of sorted nodes. `known` has their inputs, constants aside, and gets their outputs."""
+    outer = net.scope, net.float_type
+    for node in nodes:
+        if node.op != "Const":
+            operands = [operand_of(net, value, known) for value in node.inputs]
+            known.update(zip(node.outputs, _translate_node(net, node, operands)))
+    net.scope, net.float_type = outer
+
+
+def operand_of(net: Net, value: Value, known: dict[Value, Operand]) -> Operand:
+    if value not in known:
+        array = value.constant
+        if array is None:
+            raise Unsupported(f"a {value.dtype} constant cannot be read")
+        known[value] = net.constant(array)
+    return known[value]
+
+
+def converter_for(node: Node) -> Converter:
+    """Raises Unsupported if the op or its type has none."""
+    found = converters().get("PartitionedCall" if node.op in node.graph.model.functions else node.op)
+    if found is None:
+        raise Unsupported("there is no converter for this op")
+    dtype = node.attrs.get("T")
+    require(not isinstance(dtype, DType) or dtype in found.dtypes, f"it computes in {dtype}")
+    return found
+
+
+def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Operand]:
+    found = converter_for(node)
+    net.scope, result_type = node.name, None
+    # The nodes of a function choose their own types.
+    if not node.callees:
+        is_float = [value.dtype is DType.FLOAT32 for value in node.inputs]
+        floats = list(itertools.compress(operands, is_float))
+        net.float_type, result_type = choose_types(net.settings, node, found.arithmetic, floats)
+        operands = [net.cast(x, net.float_type) if cast else x for x, cast in zip(operands, is_float)]
+    try:
+        outcome = found.function(net, node, *operands)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise Unsupported(f"its converter rejects it: {type(error).__name__}: {error}") from error
+    results = list(outcome) if isinstance(outcome, Sequence) else [outcome]
+    require(not any(value.is_used for value in node.outputs[len(results) :]), "its later outputs are in use")
+
+    from_sizes = node.op in SHAPE_OPS or all(x.is_size for x in operands)
+    for index, value in enumerate(node.outputs[: len(results)]):
+        if value.dtype is DType.FLOAT32:
+            results[index] = net.cast(
+                results[index], results[index].dtype if result_type is None else result_type
+            )
+        elif value.dtype is not DType.VARIANT:
+            require(can_cross(value), f"TensorRT has no {value.dtype}")
+            results[index] = net.cast(results[index], value.dtype.numpy)
+        if from_sizes and is_short(value):
+            results[index].is_size = True
+    net.raise_logged_errors()
+    return results

@@ -1,0 +1,58 @@
+"""What a conversion did, and what it left to TensorFlow."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from passes.manager import Report
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of an engine, under its name in the graph before conversion."""
+
+    name: str
+    dtype: str
+    shape: str
+
+
+@dataclass
+class EngineReport:
+    name: str
+    # The function that calls it; empty for the main graph.
+    graph: str
+    precision: str
+    nodes: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
+    # One line for each plan: static shapes, a range, or that it is built on first use.
+    shapes: list[str]
+    # Of the model's arithmetic, from 0 to 1.
+    share: float = 0.0
+    plan_bytes: int = 0
+    build_seconds: float = 0.0
+
+
+@dataclass
+class Unconverted:
+    op: str
+    reason: str
+    nodes: list[str]
+
+
+@dataclass
+class ConversionReport:
+    # The passes that ran first.
+    pipeline: Report
+    tensorrt: str
+    engines: list[EngineReport] = field(default_factory=list)
+    unconverted: list[Unconverted] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.pipeline.to_json(),
+            "tensorrt": self.tensorrt,
+            "engines": [asdict(engine) for engine in self.engines],
+            "unconverted": [asdict(entry) for entry in self.unconverted],
+            "notes": [*self.pipeline.notes, *self.notes],
+        }

@@ -1,0 +1,44 @@
+"""Everything besides its function and shapes that decides what an engine is."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+
+Dims: TypeAlias = tuple[int, ...]
+# The smallest, the most common and the largest shape of a tensor.
+ShapeRange: TypeAlias = tuple[Dims, Dims, Dims]
+# A range for each input of an engine.
+Profile: TypeAlias = tuple[ShapeRange, ...]
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    precision: str = "fp32"
+    workspace_bytes: int | None = None
+    # Whether float32 products may use the GPU's 19-bit format, as TensorFlow's own GPU kernels do.
+    tf32: bool = True
+    # Nodes that compute in float32 whatever the precision.
+    fp32_nodes: tuple[str, ...] = ()
+    # For INT8: tensor names of the function, each with the magnitude that maps to 127.
+    ranges: tuple[tuple[str, float], ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> EngineSettings:
+        """Raises KeyError, TypeError or ValueError on damaged fields."""
+        if fields["precision"] not in PRECISIONS:
+            raise ValueError(f"unknown precision {fields['precision']!r}")
+        return cls(
+            precision=fields["precision"],
+            workspace_bytes=None if fields["workspace_bytes"] is None else int(fields["workspace_bytes"]),
+            tf32=bool(fields["tf32"]),
+            fp32_nodes=tuple(map(str, fields["fp32_nodes"])),
+            ranges=tuple((str(name), float(limit)) for name, limit in fields["ranges"]),
+        )

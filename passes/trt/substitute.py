@@ -1,0 +1,139 @@
+"""Moving a segment into a function of its own, and calling it from where it was."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from passes.ir import Function, FunctionRef, Node, ShapeAttr, Value
+from passes.trt.network.translate import SHAPE_OPS
+
+
+@dataclass
+class Segment:
+    """Sorted nodes of one graph, with the values that enter and leave them."""
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node]) -> "Segment":
+        members = set(nodes)
+        read = dict.fromkeys(value for node in nodes for value in node.inputs)
+        inputs = [value for value in read if value.node not in members and value.tensor is None]
+        outputs = []
+        for node in nodes:
+            # A fetched node lives on as an IdentityN, whose outputs cannot have gaps.
+            fetched = _last_fetched(node)
+            outputs += [v for v in node.outputs if v.index <= fetched or not members.issuperset(v.users)]
+        return cls(list(nodes), inputs, outputs)
+
+
+def copy_size_computations(segments: Sequence[list[Node]], size_nodes: Collection[Node]) -> None:
+    """Give each segment its own copy of the shape arithmetic that it reads from outside.
+
+    TensorRT must see where a size comes from, so it cannot be an input of the engine.
+    """
+    originals: list[Node] = []
+    for nodes in segments:
+        members = set(nodes)
+        needed: dict[Node, None] = {}
+        pending = [(value.node, False) for node in nodes for value in node.inputs]
+        while pending:
+            node, is_ready = pending.pop()
+            if is_ready:
+                needed[node] = None
+            elif node in size_nodes and node not in members and node not in needed:
+                pending.append((node, True))
+                pending += [(value.node, False) for value in node.inputs if node.op not in SHAPE_OPS]
+        if not needed:
+            continue
+        known = {value: value for node in needed for value in node.inputs}
+        copies = nodes[0].graph.copy_nodes(needed, known)
+        for node, copy in copies.items():
+            copy.device = nodes[0].device
+            for source in node.control_inputs:
+                copy.add_control_input(copies.get(source, source))
+        for node in nodes:
+            node.set_inputs([known[value] if value.node in needed else value for value in node.inputs])
+        nodes[:0] = copies.values()
+        originals += needed
+    if originals:
+        originals[0].graph.remove_if_unused(originals)
+        for nodes in segments:
+            nodes[:] = [node for node in nodes if not node.is_removed]
+
+
+def extract_function(segment: Segment, name: str) -> Function:
+    """Add a function that computes the segment. The segment itself stays as it is."""
+    function = segment.nodes[0].graph.model.add_function(name)
+    # Without this, Grappler would inline the call and lose the engine.
+    function.attrs["_noinline"] = True
+    constants = _constants(segment)
+    taken = {node.name for node in (*constants, *segment.nodes)}
+    known = {}
+    for index, value in enumerate(segment.inputs):
+        wanted = f"input_{index}"
+        while wanted in taken:
+            wanted += "_"
+        known[value] = function.add_argument(value.dtype, ShapeAttr.of(value.shape), wanted)
+    copies = function.copy_nodes([*constants, *segment.nodes], known)
+    for node, copy in copies.items():
+        # The call node has the device.
+        copy.device = ""
+        copy.remove_attr("_class")
+        if node not in constants and not all(user in copies for user in node.control_users):
+            function.control_ret.add_control_input(copy)
+    for index, value in enumerate(segment.outputs):
+        function.add_result(known[value], f"output_{index}")
+    return function
+
+
+def substitute(segment: Segment, function: Function, renamed: dict[Value, Value]) -> Node:
+    """Put a call to the function in the segment's place.
+
+    `renamed` has the values that earlier substitutions in this graph replaced, and receives this one's.
+    """
+    graph, members = segment.nodes[0].graph, set(segment.nodes)
+    inputs = [renamed.get(value, value) for value in segment.inputs]
+    controls = [each for node in (*_constants(segment), *segment.nodes) for each in node.control_inputs]
+    call = graph.add(
+        "PartitionedCall",
+        inputs,
+        {"f": FunctionRef(function.name), "Tout": [value.dtype for value in segment.outputs]},
+        name=function.name,
+        control_inputs=[each for each in controls if each not in members],
+        device=segment.nodes[0].device,
+    )
+    results = dict(zip(segment.outputs, call.outputs))
+    renamed.update(results)
+
+    leaving, sources = [], []
+    for node in segment.nodes:
+        sources += node.predecessors
+        for user in [user for user in node.control_users if user not in members]:
+            user.add_control_input(call)
+            user.remove_control_input(node)
+        for value in node.outputs:
+            for user, position in [use for use in value.uses if use[0] not in members]:
+                user.set_input(position, results[value])
+    for node in segment.nodes:
+        node.set_inputs(())
+        for source in list(node.control_inputs):
+            node.remove_control_input(source)
+    for node in segment.nodes:
+        if node.is_pinned:
+            fetched = [results[value] for value in node.outputs[: _last_fetched(node) + 1]]
+            graph.rewrite(node, "Identity" if len(fetched) == 1 else "IdentityN", fetched)
+        else:
+            leaving.append(node)
+    graph.remove(*leaving)
+    graph.remove_if_unused(source for source in sources if source.op == "Const")
+    return call
+
+
+def _last_fetched(node: Node) -> int:
+    return max((value.index for value in node.outputs if value.is_output), default=-1)
+
+
+def _constants(segment: Segment) -> Collection[Node]:
+    return dict.fromkeys(v.node for node in segment.nodes for v in node.inputs if v.tensor is not None)
