@@ -67,7 +67,7 @@ def convert(
 
     share = None if workspace_bytes is None else workspace_bytes // max(len(found.segments), 1)
     settings = EngineSettings(precision, share, tf32)
-    built = []
+    built: list[tuple[Segment, Function, list[tuple[Profile, Any]]]] = []
     for index, (segment, profiles) in enumerate(zip(found.segments, all_profiles)):
         progress(f"building engine {index + 1} of {len(found.segments)} ({len(segment.nodes)} nodes)")
         function = extract_function(segment, f"graphpass_engine_{len(built)}")

@@ -119,7 +119,7 @@ def _trial(nodes: Sequence[Node], support: Support) -> str | None:
 
 def _bound_by_lists(order: Sequence[Node]) -> dict[Node, list[Node]]:
     sets: DisjointSets[Node] = DisjointSets()
-    touching = set()
+    touching: set[Node] = set()
     for node in order:
         for value in node.inputs:
             if value.dtype is DType.VARIANT:

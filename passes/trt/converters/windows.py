@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from passes.ir import Node
 from passes.trt.network.net import Net
@@ -62,7 +63,7 @@ class Window:
             amounts.append((total // 2, total - total // 2))
         return amounts
 
-    def padding_settings(self, net: Net, x: Operand) -> dict[str, object]:
+    def padding_settings(self, net: Net, x: Operand) -> dict[str, Any]:
         """The attributes that give a convolution or pooling layer this padding."""
         amounts = self.amounts([x.shape[axis] for axis in self.spatial_axes])
         if amounts is None:

@@ -44,7 +44,7 @@ class Net(Layers):
             self.add("unary", self.held(x), getattr(self.trt.UnaryOperation, operation)), x.layout
         )
 
-    def activation(self, kind: str, x: Operand, **alpha_and_beta: float) -> Operand:
+    def activation(self, kind: str, x: Operand, **alpha_and_beta: Any) -> Operand:
         layer = self.add("activation", self.held(x), getattr(self.trt.ActivationType, kind), **alpha_and_beta)
         return self.result(layer, x.layout)
 

@@ -40,7 +40,7 @@ def choose_types(
 
 
 def _fits_float16(array: Array) -> bool:
-    """False if a finite value would become infinite, or if all would lose their digits, as an epsilon does."""
+    """False if a finite value would become infinite, or if all are as tiny as an epsilon."""
     if array.size == 0:
         return True
     largest = max(float(array.max()), -float(array.min()))
