@@ -4,6 +4,6 @@ from passes.manager import register_pipeline
 
 register_pipeline(
     "default",
-    "prune,inline,repeat(remove-identities,simplify-control,cse,simplify-layout,prune)",
+    "prune,inline,repeat(remove-identities,fold-shapes,fold-constants,simplify-control,cse,simplify-layout,prune)",
     "Every rewrite that keeps results, repeated until none applies.",
 )

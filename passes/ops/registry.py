@@ -3,7 +3,7 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,8 +13,10 @@ from passes.ir import Dim, Node
 PartialShape: TypeAlias = tuple[Dim | None, ...] | None
 # Returns one shape, or a list with one for each output.
 ShapeRule: TypeAlias = Callable[[Node], PartialShape | list[PartialShape]]
-# Returns the contents of the first output, a short integer scalar or vector, as far as they are known.
-ElementRule: TypeAlias = Callable[[Node], Sequence[Dim | None] | None]
+# The contents of a short integer scalar or vector, as far as they are known.
+Elements: TypeAlias = tuple[Dim | None, ...] | None
+# Returns those of the first output, or a list with those of each output.
+ElementRule: TypeAlias = Callable[[Node], Elements | list[Elements]]
 # Takes the node and an array for each input; returns an array, or a list with one for each output.
 Kernel: TypeAlias = Callable[..., Any]
 
@@ -23,6 +25,12 @@ _F = TypeVar("_F")
 
 class CannotEvaluate(Exception):
     """TensorFlow would raise on these inputs, or the kernel cannot promise TensorFlow's answer."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Give up on a node, in a kernel or in a rule, unless the condition holds."""
+    if not condition:
+        raise CannotEvaluate(reason)
 
 
 class Table(dict[str, _F]):
@@ -39,6 +47,8 @@ class Table(dict[str, _F]):
 shape_rule: Table[ShapeRule] = Table()
 element_rule: Table[ElementRule] = Table()
 kernel: Table[Kernel] = Table()
+# Ops whose kernels may round floating-point results otherwise than TensorFlow's do.
+approximate_ops: set[str] = set()
 
 
 @functools.cache

@@ -1,13 +1,11 @@
 """Ops through which values enter a graph, and ops that hand a value on."""
 
-from collections.abc import Sequence
-
-from passes.ir import Array, Dim, Function, Node
-from passes.ops.registry import PartialShape, element_rule, kernel, shape_rule
+from passes.ir import Array, Function, Node
+from passes.ops.registry import Elements, PartialShape, element_rule, kernel, shape_rule
+from passes.ops.sizes import FORWARDING, PASS_THROUGH
 
 # Up to this GraphDef version, a placeholder's empty shape meant an unknown one.
 _LAST_AMBIGUOUS_PRODUCER = 21
-_PASS_THROUGH = ("Identity", "Snapshot", "StopGradient", "PreventGradient")
 
 
 @shape_rule("Const")
@@ -17,9 +15,9 @@ def const_shape(node: Node) -> PartialShape:
 
 
 @element_rule("Const")
-def const_elements(node: Node) -> Sequence[Dim | None] | None:
+def const_elements(node: Node) -> Elements:
     array = node.output.constant
-    return None if array is None else array.reshape(-1).tolist()
+    return None if array is None else tuple(array.reshape(-1).tolist())
 
 
 @shape_rule("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
@@ -40,17 +38,29 @@ def argument_shape(node: Node) -> PartialShape:
     return dims
 
 
-@shape_rule(*_PASS_THROUGH)
+@shape_rule(*FORWARDING)
 def same_shape(node: Node) -> PartialShape:
     node.output.handle = node.inputs[0].handle
     return node.inputs[0].shape
 
 
-@element_rule(*_PASS_THROUGH)
-def same_elements(node: Node) -> Sequence[Dim | None] | None:
+@element_rule(*FORWARDING)
+def same_elements(node: Node) -> Elements:
     return node.inputs[0].elements
 
 
-@kernel(*_PASS_THROUGH)
+@kernel(*PASS_THROUGH)
 def identity(node: Node, x: Array) -> Array:
     return x
+
+
+@shape_rule("IdentityN")
+def same_shapes(node: Node) -> list[PartialShape]:
+    for output, value in zip(node.outputs, node.inputs):
+        output.handle = value.handle
+    return [value.shape for value in node.inputs]
+
+
+@element_rule("IdentityN")
+def each_same_elements(node: Node) -> list[Elements]:
+    return [value.elements for value in node.inputs]

@@ -1,0 +1,94 @@
+"""Replace ops on constants by their results."""
+
+from passes.core.folding import MAX_BYTES, MAX_GROWTH, Folder, constant_inputs
+from passes.ir import DType, Model, Node
+from passes.ir.shape import static
+from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
+from passes.ops import evaluate, has_kernel
+from passes.ops.evaluation import is_approximate
+from passes.ops.sizes import PASS_THROUGH
+
+# The sizes of their results depend on the data, but are bounded by those of their inputs.
+_BOUNDED = frozenset({"ListDiff", "Unique", "Where"})
+# These turn a difference in the last place of an operand into a large one.
+_DISCONTINUOUS = frozenset(
+    {"Ceil", "Floor", "FloorDiv", "FloorMod", "Mod", "Range", "Rint", "Round", "Sign", "TruncateMod"}
+)
+_MAX_FOLLOWED = 32
+
+
+@rule("*")
+def fold_constant(build: Builder, folder: Folder, context: Context, unfolded: set[str]) -> Outcome:
+    node = build.node
+    if constant_inputs(node) is None:
+        return None
+    if node.op == "IdentityN":
+        return list(node.inputs)
+    if node.op in PASS_THROUGH and not (node.is_pinned or node.control_inputs):
+        return node.inputs[0]
+    if not has_kernel(node.op):
+        if node.op not in unfolded and not node.callees:
+            unfolded.add(node.op)
+            context.note(
+                f"{node.op} has constant inputs at {node.name!r} but no kernel; fold-with-tensorflow folds it"
+            )
+        return None
+    if node.op not in _BOUNDED and any(static(value.shape) is None for value in node.outputs):
+        return Declined("the size of the result is unknown, or the inputs are invalid")
+    if is_approximate(node) and _decides_something(node):
+        return Declined("a rounding difference could change a later result by much")
+    return folder.fold(build, evaluate)
+
+
+def _decides_something(node: Node) -> bool:
+    """Whether its result, perhaps after more arithmetic on constants, is rounded or compared."""
+    chain = [node]
+    for current in chain:
+        for user in current.output.users:
+            if user.op in _DISCONTINUOUS or (user.op not in _READ_ONLY_SHAPES and _yields_exact_type(user)):
+                return True
+            if user.outputs and user not in chain and len(chain) < _MAX_FOLLOWED and _may_be_constant(user):
+                chain.append(user)
+    return False
+
+
+_READ_ONLY_SHAPES = frozenset({"Rank", "Shape", "ShapeN", "Size"})
+
+
+def _yields_exact_type(node: Node) -> bool:
+    return any(value.dtype.is_integer or value.dtype is DType.BOOL for value in node.outputs[:1])
+
+
+def _may_be_constant(node: Node) -> bool:
+    """False once a short search among its ancestors finds one that cannot be folded."""
+    ancestors = [node]
+    for current in ancestors:
+        if current.op != "Const" and not has_kernel(current.op):
+            return False
+        if len(ancestors) < _MAX_FOLLOWED:
+            ancestors += [value.node for value in current.inputs[:_MAX_FOLLOWED]]
+        else:
+            return all(each.op == "Const" for each in ancestors[ancestors.index(current) :])
+    return True
+
+
+@register_pass("fold-constants")
+def fold_constants(
+    model: Model, context: Context, *, max_bytes: int = MAX_BYTES, max_growth: int = MAX_GROWTH
+) -> None:
+    """Replace ops on constants by their results.
+
+    A weight that only changes form (transposed, cast, scaled) is always folded. A result larger than the
+    constants that it frees is folded up to `max-bytes` (16 times that for one repeated value), and only
+    while all constants of that size together stay under `max-growth` plus a sixteenth of the larger ones.
+
+    Results are TensorFlow's bit for bit, except that transcendental functions and floating-point sums are
+    computed in double precision and may differ in the last few places (of the terms, for a sum); those are
+    left alone where the result is then rounded or compared. An op that would fail, or whose answer depends
+    on the platform, stays. So do ops with state and ops that quantize weights. The report names each op
+    that stays for want of a kernel.
+
+    Example: `x * Transpose(w)` becomes `x * w2`, where `w2` holds the transposed weights.
+    """
+    folding = fold_constant.bind(folder=Folder(model, max_bytes, max_growth), context=context, unfolded=set())
+    apply_rules(model, [folding], context)
