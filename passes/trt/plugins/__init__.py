@@ -1,6 +1,7 @@
 """Run an op that TensorRT lacks on the GPU, between engines. The concepts are `tensorrt.plugin`'s."""
 
-from passes.trt.plugins.plugin import Kernel, Plugin, Unsupported, register, unregister
+from passes.trt.network.registry import Unsupported
+from passes.trt.plugins.plugin import Kernel, Plugin, register, unregister
 from passes.trt.plugins.symbolic import SizeExpr, SizeTensor, TensorDesc, cdiv, maximum, minimum
 
 __all__ = [

@@ -8,7 +8,8 @@ import numpy as np
 
 from bindings import cuda, nvrtc
 from passes.ir import Array, DType, GraphpassError, Node
-from passes.trt.plugins.plugin import Kernel, Plugin, Trace, Unsupported, attributes_for
+from passes.trt.network.registry import Unsupported
+from passes.trt.plugins.plugin import Kernel, Plugin, Trace, attributes_for
 from passes.trt.plugins.symbolic import Known, Size, SizeExpr, TensorDesc, evaluate
 from passes.trt.runtime.arrays import DeviceArray, Shape
 from passes.trt.runtime.queue import Job

@@ -12,16 +12,13 @@ import numpy as np
 from passes.ir import Dim, DType, GraphpassError, Node, ShapeAttr, Tensor
 from passes.ops import CannotEvaluate
 from passes.ops.registry import PartialShape, load_families, shape_rule
+from passes.trt.network.registry import Unsupported
 from passes.trt.plugins.symbolic import Size, SizeExpr, SizeTensor, TensorDesc, evaluate
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SUPPLIED_BY_THE_RUNTIME = ("outputs", "stream")
 
 _registered: dict[str, Plugin] = {}
-
-
-class Unsupported(Exception):
-    """Raise it from a shape function to leave a node to TensorFlow. The message is the reason."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +102,7 @@ def register(op: str, *, outputs: Sequence[str] = ()) -> Callable[[Callable[...,
     """Decorates the shape function of a TensorFlow op: TensorDescs in, one or a tuple of them out.
 
     Register before converting and before `passes.trt.load`. A custom op with several outputs needs
-    their names, in order.
+    their names, in order. Raising Unsupported leaves a node to TensorFlow.
     """
 
     def declare(describe: Callable[..., Any]) -> Plugin:
