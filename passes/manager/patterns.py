@@ -62,6 +62,9 @@ class Op:
     def match(self, value: Value, captures: Captures) -> Iterator[Captures]:
         node = value.node
         if node.op in self.ops and value.index == 0 and not is_protected(node):
+            if any(source.is_ref for source in node.inputs):
+                # A rule that looked through it would read the variable at another time.
+                return
             is_shared = not value.has_one_use or any(other.is_used for other in node.outputs[1:])
             if not (self._single_use and (is_shared or node.control_users)):
                 yield from self.match_node(node, captures)

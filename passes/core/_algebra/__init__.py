@@ -1,0 +1,1 @@
+"""What the algebraic passes share."""

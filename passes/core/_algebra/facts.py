@@ -1,0 +1,95 @@
+"""What can be told about operands, and the driver for rules that hold only for pure ops."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from passes.ir import Array, Model, Node, Value, is_pure
+from passes.manager import Builder, Context, Outcome, Rule, apply_rules
+
+
+def apply_to_pure_nodes(model: Model, rules: Iterable[Rule], context: Context) -> None:
+    """Like `apply_rules`, but leaves alone a node that reads a reference variable."""
+    apply_rules(model, [_for_pure_nodes(each) for each in rules], context)
+
+
+def _for_pure_nodes(original: Rule) -> Rule:
+    def function(build: Builder, **captures: Any) -> Outcome:
+        return original.function(build, **captures) if is_pure(build.node) else None
+
+    return replace(original, function=function)
+
+
+def is_private(value: Value) -> bool:
+    """Whether its node goes away with its one reader."""
+    return value.has_one_use and not value.node.control_users
+
+
+def uniform(value: Value) -> Array | None:
+    """The scalar that fills the whole value, down to the sign of a zero."""
+    if value.node.op in ("ZerosLike", "OnesLike") and value.dtype.has_numpy:
+        return np.array(value.node.op == "OnesLike").astype(value.dtype.numpy)
+    tensor = (value.node.inputs[1] if value.node.op == "Fill" else value).tensor
+    if tensor is None or not tensor.size or tensor.dtype.numpy.hasobject:
+        return None
+    array = tensor.array
+    first = array.flat[:1].reshape(())
+    if tensor.size == 1 or tensor.is_splat:
+        return first
+    # The last element rules out most weights without reading them.
+    is_uniform = array.flat[-1] == first and array.tobytes() == first.tobytes() * array.size
+    return first if is_uniform else None
+
+
+def fits_into(operand: Value, target: Value) -> bool:
+    """Whether broadcasting the two together cannot fail and gives the shape of `target`."""
+    if operand.shape == ():
+        return True
+    if operand.shape is None or target.shape is None or len(operand.shape) > len(target.shape):
+        return False
+    return all(size in (1, wanted) for size, wanted in zip(operand.shape[::-1], target.shape[::-1]))
+
+
+def same_shape(first: Value, *others: Value) -> bool:
+    return first.shape is not None and all(other.shape == first.shape for other in others)
+
+
+def axes_of(given: Array | Iterable[int] | int | None, rank: int | None) -> list[int] | None:
+    """Axes counted from 0, or None unless they are known, in range and distinct."""
+    if given is None or rank is None or np.ndim(given) > 1:  # type: ignore[arg-type]
+        return None
+    listed = np.ravel(given).tolist()  # type: ignore[arg-type]
+    axes = [axis % rank for axis in listed if -rank <= axis < rank]
+    return axes if len(set(axes)) == len(listed) else None
+
+
+def axis_of(given: Array | int | None, rank: int | None) -> int | None:
+    """Like `axes_of`, for a scalar."""
+    axes = axes_of(given, rank) if given is not None and np.ndim(given) == 0 else None
+    return axes[0] if axes else None
+
+
+def concat_axis(concat: Node) -> int | None:
+    """The axis of a ConcatV2 whose parts are known to agree on all others."""
+    *parts, given = concat.inputs
+    axis = axis_of(given.constant, parts[0].rank)
+    if axis is None or any(part.rank != parts[0].rank for part in parts):
+        return None
+    others = {shape[:axis] + shape[axis + 1 :] for part in parts if (shape := part.shape) is not None}
+    return axis if len(others) == 1 else None
+
+
+def permutation(transposed: Value) -> tuple[int, ...] | None:
+    """The order of a Transpose, if the value is a valid one."""
+    node = transposed.node
+    if node.op != "Transpose" or (order := node.inputs[1].constant) is None or order.ndim != 1:
+        return None
+    axes = tuple(order.tolist())
+    is_valid = sorted(axes) == list(range(len(axes))) and node.inputs[0].rank in (None, len(axes))
+    return axes if is_valid and is_pure(node) else None
+
+
+def transpose(build: Builder, value: Value, order: Iterable[int]) -> Value:
+    return build.op("Transpose", value, build.constant(np.array(list(order), np.int32)))

@@ -1,0 +1,117 @@
+"""Fold constant scales and shifts into the weights and bias of convolutions and matrix products."""
+
+import numpy as np
+
+from passes.core._algebra.affine import Chain, chain_after, chain_before
+from passes.core._algebra.linear import LINEAR_OPS, Channels, Linear, as_linear
+from passes.ir import Array, DType, Model, Node, Value, is_pure
+from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
+
+# Weights that have other readers, or are stored as one value, grow the model when they are scaled.
+_MAX_ADDED_BYTES = 16384
+
+
+@rule("|".join(LINEAR_OPS))
+def fold_into_weights(build: Builder) -> Outcome:
+    node = build.node
+    if node.output.dtype not in (DType.FLOAT32, DType.FLOAT64) or not is_pure(node):
+        return None
+    if (linear := as_linear(node)) is None or (tensor := linear.weights.tensor) is None:
+        return None
+    may_scale = tensor.nbytes <= _MAX_ADDED_BYTES or (linear.weights.has_one_use and not tensor.is_splat)
+    before, after = chain_before(linear, may_scale), chain_after(linear, may_scale)
+    if not before.steps and _is_settled(linear, after):
+        return None
+
+    weights, bias = _scaled(linear, tensor.array, before, after), _bias(linear, tensor.array, before, after)
+    if not np.isfinite(bias).all() or (weights is not None and not _is_finite(weights)):
+        return Declined("a folded weight would not be finite")
+
+    inputs = list(node.inputs)
+    inputs[linear.data_position] = _moved(build, before.end, before.moves)
+    if weights is not None:
+        inputs[linear.weights_position] = build.constant(weights)
+    early = _moves_before_bias(after)
+    result = _moved(build, build.like(node, *inputs), after.moves[:early])
+    if bias.any():
+        result = _add_bias(build, result, bias, linear.outputs)
+    return build.graph.replace(after.end.node, _moved(build, result, after.moves[early:]))
+
+
+def _is_settled(linear: Linear, after: Chain) -> bool:
+    """Whether nothing follows but, at most, the bias that folding would put there."""
+    if len(after.steps) != 1:
+        return not after.steps
+    if after.affine.scales or not after.affine.shifts or _moves_before_bias(after) != len(after.moves):
+        return False
+    return after.steps[0].op == "BiasAdd" or _bias_format(after.end, linear.outputs) is None
+
+
+def _moves_before_bias(after: Chain) -> int:
+    """A bias fuses only with the op just before it, but would split a dilated convolution's three ops."""
+    return max(
+        (index + 1 for index, move in enumerate(after.moves) if move.op == "BatchToSpaceND"), default=0
+    )
+
+
+def _scaled(linear: Linear, weights: Array, before: Chain, after: Chain) -> Array | None:
+    """The weights in one new array, or None if they stay as they are."""
+    result = None
+    for channels, affine in ((linear.inputs, before.affine), (linear.outputs, after.affine)):
+        if channels is not None and affine.scales:
+            factor = channels.against_weights(affine.scale.astype(weights.dtype), weights.ndim)
+            result = np.multiply(weights if result is None else result, factor, out=result, order="C")
+    return result
+
+
+def _bias(linear: Linear, weights: Array, before: Chain, after: Chain) -> Array:
+    bias = after.affine.shift
+    if linear.inputs is not None and before.affine.shifts:
+        axes, shift = list(range(weights.ndim)), before.affine.shift
+        response = np.einsum(weights, axes, shift, linear.inputs.weight_axes, linear.outputs.weight_axes)
+        bias = bias + response.reshape(-1) * after.affine.scale
+    return bias.astype(weights.dtype)
+
+
+def _is_finite(weights: Array) -> bool:
+    # The extremes tell without an array of flags as large as the weights.
+    return bool(np.isfinite(weights.min(initial=0)) and np.isfinite(weights.max(initial=0)))
+
+
+def _moved(build: Builder, value: Value, moves: list[Node]) -> Value:
+    for move in moves:
+        value = build.like(move, value, *move.inputs[1:])
+    return value
+
+
+def _bias_format(value: Value, channels: Channels) -> str | None:
+    """The `data_format` with which BiasAdd finds the channels, if there is one."""
+    shape = value.shape or ()
+    if len(shape) < 2 or shape[channels.axis] != channels.count:
+        return None
+    if channels.axis == -1:
+        return "NHWC"
+    return "NCHW" if len(shape) > 3 and channels.axis == 1 - len(shape) else None
+
+
+def _add_bias(build: Builder, value: Value, bias: Array, channels: Channels) -> Value:
+    if (data_format := _bias_format(value, channels)) is not None:
+        return build.op("BiasAdd", value, build.constant(bias), data_format=data_format)
+    return build.op(
+        "AddV2", value, build.constant(bias.reshape(channels.sizes + (1,) * (-1 - channels.axis)))
+    )
+
+
+@register_pass("fold-scales")
+def fold_scales(model: Model, context: Context) -> None:
+    """Fold batch normalization and constant scales and shifts into convolutions and matrix products.
+
+    A chain before or after a float32 or float64 op with constant weights becomes new weights and one
+    bias. This is the only default pass that changes rounding, and with it where a sum overflows. It
+    leaves alone a result that has other readers, a shift that would reach zero padding, a large shift
+    of the input, large weights that are shared, and any fold whose weights would not be finite.
+
+    Example: `Relu(FusedBatchNormV3(Conv2D(x, w), ...))` becomes `Relu(BiasAdd(Conv2D(x, w2), b))`.
+    """
+    with np.errstate(all="ignore"):
+        apply_rules(model, [fold_into_weights], context)
