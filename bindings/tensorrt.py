@@ -106,6 +106,15 @@ def builds_data_dependent_shapes() -> bool:
     return not is_rtx()
 
 
+def normalization_layer() -> str:
+    """What follows `add_` in the name of the method that adds a normalization."""
+    return (
+        "normalization_v2"
+        if hasattr(library().INetworkDefinition, "add_normalization_v2")
+        else "normalization"
+    )
+
+
 def has_dtype(dtype: DTypeLike) -> bool:
     return np.dtype(dtype) in _DTYPE_NAMES
 

@@ -1,0 +1,149 @@
+"""Convolutions in the shapes that tensor cores like: no separate padding, channels in eights."""
+
+import numpy as np
+
+from passes.ir import Array, Node, Value
+from passes.ir.shape import static
+from passes.manager import Builder, Const, Declined, Op, Outcome, rule
+from passes.trt.converters.windows import Window
+
+# Tensor cores read this many half-precision channels at once.
+_CHANNEL_MULTIPLE = 8
+_MAX_STEM_CHANNELS = 4
+_PAD = Op("Pad", "x", Const("margins"), single_use=True)
+
+
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _is_spatial(margins: Array) -> bool:
+    return margins.shape == (4, 2) and margins.min() >= 0 and not margins[[0, 3]].any()
+
+
+@rule(Op("Conv2D|DepthwiseConv2dNative", _PAD, "kernel", padding="VALID", data_format="NHWC"))
+def pad_in_convolution(build: Builder, x: Value, margins: Array, kernel: Value) -> Outcome:
+    if not _is_spatial(margins):
+        return None
+    return build.like(
+        build.node, x, kernel, padding="EXPLICIT", explicit_paddings=margins.reshape(-1).tolist()
+    )
+
+
+@rule(Op("MaxPool", _PAD, padding="VALID", data_format="NHWC"))
+def pad_in_pool(build: Builder, x: Value, margins: Array) -> Outcome:
+    """A pool ignores its own padding, and zeros cannot win against what is never negative."""
+    if not _is_spatial(margins) or (margins.max(axis=1) >= build.node.attr("ksize")).any():
+        return None
+    if x.node.op not in ("Relu", "Relu6"):
+        return Declined("the input may be negative")
+    return build.like(build.node, x, padding="EXPLICIT", explicit_paddings=margins.reshape(-1).tolist())
+
+
+@rule(Op("Conv2D", "x", Const("kernel"), data_format="NHWC", dilations=(1, 1, 1, 1)))
+def space_to_depth_stem(build: Builder, x: Value, kernel: Array) -> Outcome:
+    """A strided convolution of an image's few channels becomes an unstrided one of its blocks."""
+    image = static((x.shape or ())[1:])
+    if not image or len(image) != 3 or kernel.ndim != 4 or image[2] != kernel.shape[2]:
+        return None
+    window, (height, width, channels) = Window.of(build.node, 4, kernel.shape[:2]), image
+    block = window.strides[0]
+    if (
+        channels > _MAX_STEM_CHANNELS
+        or block == 1
+        or window.strides[1] != block
+        or block > min(window.kernel)
+    ):
+        return None
+    produced = static((build.node.output.shape or ())[1:3])
+    if not produced or not np.isfinite(kernel).all():
+        return None
+
+    # Zeros before the kernel make the padding a whole number of blocks, and zeros after it the kernel.
+    leads = [before for before, _ in window.amounts([height, width]) or ()]
+    margins = [(-lead % block, -(size + -lead % block) % block) for lead, size in zip(leads, window.kernel)]
+    blocks = _to_blocks(np.pad(kernel, [*margins, (0, 0), (0, 0)]), block)
+    spare = _rounded_up(blocks.shape[2], _CHANNEL_MULTIPLE) - blocks.shape[2]
+    counts = [-(-size // block) for size in (height, width)]
+    starts = [-(-lead // block) for lead in leads]
+    ends = [n - 1 + k - count - start for n, k, count, start in zip(produced, blocks.shape, counts, starts)]
+    if min(ends) < 0:
+        return Declined("the convolution leaves the last blocks unread")
+
+    x = _padded(build, x, [0, -height % block, -width % block, 0])
+    x = build.op("Reshape", x, build.constant([-1, counts[0], block, counts[1], block * channels]))
+    x = build.op("Transpose", x, build.constant([0, 1, 3, 2, 4]))
+    x = build.op("Reshape", x, build.constant([-1, *counts, blocks.shape[2]]))
+    return build.op(
+        "Conv2D",
+        _padded(build, x, [0, 0, 0, spare]),
+        build.constant(np.pad(blocks, [(0, 0), (0, 0), (0, spare), (0, 0)])),
+        strides=[1, 1, 1, 1],
+        padding="EXPLICIT",
+        explicit_paddings=[0, 0, starts[0], ends[0], starts[1], ends[1], 0, 0],
+    )
+
+
+def _to_blocks(kernel: Array, block: int) -> Array:
+    height, width, _, outputs = kernel.shape
+    split = kernel.reshape(height // block, block, width // block, -1, outputs)
+    return split.transpose(0, 2, 1, 3, 4).reshape(height // block, width // block, -1, outputs)
+
+
+def _padded(build: Builder, x: Value, after: list[int]) -> Value:
+    return build.op("Pad", x, build.constant([[0, amount] for amount in after])) if any(after) else x
+
+
+@rule(Op("Conv2D", "x", Const("kernel"), data_format="NHWC"))
+def widen_hidden_channels(build: Builder, x: Value, kernel: Array) -> Outcome:
+    """Add unused channels between two convolutions, as in a squeeze-and-excite block."""
+    spare = -kernel.shape[-1] % _CHANNEL_MULTIPLE
+    if not spare or kernel.ndim != 4 or x.shape is None or x.shape[-1] != kernel.shape[2]:
+        return None
+    if (found := _hidden_region(build.node, kernel.shape[-1])) is None:
+        return Declined("more than activations and one convolution read the channels")
+    region, reader = found
+
+    def widened(array: Array | None, axis: int) -> Value:
+        assert array is not None
+        return build.constant(
+            np.pad(array, [(0, spare * (i == axis % array.ndim)) for i in range(array.ndim)])
+        )
+
+    wide = {build.node.output: build.like(build.node, x, widened(kernel, -1))}
+    for node in region:
+        inputs = [
+            wide.get(v) or (widened(v.constant, -1) if node.op == "BiasAdd" else v) for v in node.inputs
+        ]
+        wide[node.output] = build.like(node, *inputs)
+    result = build.like(reader, wide[reader.inputs[0]], widened(reader.inputs[1].constant, 2))
+    return build.graph.replace(reader, result)
+
+
+# These take a channel of zeros to a finite value, which weights of zero then ignore.
+_ACTIVATIONS = frozenset({"BiasAdd", "Mul", "Relu", "Relu6", "Sigmoid", "Tanh"})
+
+
+def _hidden_region(source: Node, channels: int) -> tuple[list[Node], Node] | None:
+    """The sorted activations after a convolution, and the one convolution in which they all end."""
+    region: list[Node] = []
+    inside, waiting = {source.output}, dict.fromkeys(source.output.users)
+    while ready := [node for node in waiting if _is_channelwise(node, inside)]:
+        for node in ready:
+            del waiting[node]
+            region.append(node)
+            inside.add(node.output)
+            waiting.update(dict.fromkeys(node.output.users))
+    if len(waiting) != 1:
+        return None
+    (reader,) = waiting
+    if reader.op != "Conv2D" or reader.attr("data_format") != "NHWC":
+        return None
+    kernel = reader.inputs[1].constant
+    return (region, reader) if kernel is not None and kernel.shape[2] == channels else None
+
+
+def _is_channelwise(node: Node, inside: set[Value]) -> bool:
+    if node.op == "BiasAdd":
+        return node.attr("data_format") == "NHWC" and node.inputs[1].tensor is not None
+    return node.op in _ACTIVATIONS and inside.issuperset(node.inputs)

@@ -1,0 +1,69 @@
+"""Fewer and larger matrix products."""
+
+import numpy as np
+
+from passes.ir import Array, Node, Value
+from passes.ir.shape import static
+from passes.manager import Builder, Const, Op, Outcome, rule
+
+_PRODUCTS = "BatchMatMul|BatchMatMulV2|BatchMatMulV3"
+_FLAT = Op(
+    "MatMul", Op("Reshape", "x", "_"), Const("kernel"), single_use=True, transpose_a=False, transpose_b=False
+)
+
+
+@rule(Op("Reshape", _FLAT, "_"))
+def dense_without_reshapes(build: Builder, x: Value, kernel: Array) -> Outcome:
+    """Tensordot flattens the leading axes and restores them, which a batched product need not do."""
+    if not x.shape or len(x.shape) < 3 or x.shape[-1] != kernel.shape[0]:
+        return None
+    if build.node.output.shape != (*x.shape[:-1], kernel.shape[1]):
+        return None
+    return build.op("BatchMatMulV2", x, build.node.inputs[0].node.inputs[1])
+
+
+@rule(
+    Op(
+        "Add|AddV2",
+        Op("Reshape", Op(_PRODUCTS, name="product", single_use=True), "shape", single_use=True),
+        Const("bias"),
+    )
+)
+def bias_before_reshape(build: Builder, product: Node, shape: Value, bias: Array) -> Outcome:
+    """Attention splits a projection into heads and only then adds its bias."""
+    heads = static((build.node.output.shape or ())[-bias.ndim :])
+    reshaped = next(value for value in build.node.inputs if value.tensor is None)
+    if heads != bias.shape or reshaped.shape != build.node.output.shape or not product.output.shape:
+        return None
+    if product.output.shape[-1] != bias.size:
+        return None
+    return build.op("Reshape", build.op("BiasAdd", product.output, build.constant(bias.reshape(-1))), shape)
+
+
+def _biased(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
+    """For a product of `x` with a constant matrix: the bias node after it, the matrix and the bias."""
+    if node.op not in _PRODUCTS.split("|") or node.attr("adj_x") or node.attr("adj_y"):
+        return None
+    kernel, users = node.inputs[1].constant, node.output.users
+    if node.inputs[0] is not x or kernel is None or kernel.ndim != 2 or not node.output.has_one_use:
+        return None
+    bias = users[0].inputs[1].constant if users[0].op == "BiasAdd" else None
+    return None if bias is None or users[0].attr("data_format") != "NHWC" else (users[0], kernel, bias)
+
+
+@rule(Op(_PRODUCTS, "x", Const()))
+def merge_sibling_products(build: Builder, x: Value) -> Outcome:
+    """The query, key and value projections of one input become one product."""
+    siblings = [found for node in x.users if (found := _biased(node, x))]
+    if len(siblings) < 2 or _biased(build.node, x) is None:
+        return None
+    ends, kernels, biases = zip(*siblings)
+    product = build.op("BatchMatMulV2", x, build.constant(np.concatenate(kernels, axis=1)))
+    merged = build.op("BiasAdd", product, build.constant(np.concatenate(biases)))
+    widths = [len(bias) for bias in biases]
+    parts = build.multi_op(
+        "SplitV", merged, build.constant(widths), build.constant(-1), num_split=len(widths)
+    )
+    for end, part in zip(ends, parts):
+        build.graph.replace(end, part)
+    return True
