@@ -1,28 +1,57 @@
-"""Cancel and merge ops that only rearrange elements."""
+"""Cancel, merge and move transposes."""
 
-import numpy as np
-
-from passes.ir import Array, Model, Value
-from passes.manager import Builder, Const, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
-
-
-def _is_permutation(order: Array) -> bool:
-    return order.ndim == 1 and np.array_equal(np.sort(order), np.arange(order.size))
+from passes.core._algebra import elementwise
+from passes.core._algebra.facts import apply_to_pure_nodes, permutation, transpose
+from passes.core._algebra.linear import MATRIX_PRODUCTS, transposing_attrs
+from passes.core._algebra.sinking import sink_transposes
+from passes.ir import Model, Node, Value
+from passes.manager import Builder, Context, Declined, Op, Outcome, register_pass, rule
 
 
-@rule(Op("Transpose", Op("Transpose", "x", Const("inner")), Const("outer")))
-def merge_transposes(build: Builder, x: Value, inner: Array, outer: Array) -> Outcome:
-    if not (_is_permutation(inner) and _is_permutation(outer) and inner.size == outer.size):
-        return Declined("the orders are not plain permutations of one rank")
-    return build.op("Transpose", x, build.constant(inner[outer]))
+@rule(Op("Transpose", Op("Transpose", "x", "_", name="first"), "_"))
+def merge_transposes(build: Builder, x: Value, first: Node) -> Outcome:
+    inner, outer = permutation(first.output), permutation(build.node.output)
+    if inner is None or outer is None or len(inner) != len(outer):
+        return Declined("the orders are not constant permutations of one rank")
+    return transpose(build, x, [inner[axis] for axis in outer])
 
 
-@rule(Op("Transpose", "x", Const("order")))
-def drop_identity_transpose(build: Builder, x: Value, order: Array) -> Outcome:
-    return x if x.rank is not None and np.array_equal(order, np.arange(x.rank)) else None
+@rule(Op("Transpose", "x", "_"))
+def drop_identity_transpose(build: Builder, x: Value) -> Outcome:
+    order = permutation(build.node.output)
+    if order is None or x.shape is None:
+        return None
+    return (
+        x if all(old == new or x.shape[old] == x.shape[new] == 1 for new, old in enumerate(order)) else None
+    )
+
+
+@rule("|".join(MATRIX_PRODUCTS))
+def transpose_inside_product(build: Builder) -> Outcome:
+    node = build.node
+    for position, flag in enumerate(transposing_attrs(node)):
+        operand = node.inputs[position]
+        if (order := permutation(operand)) is None or not operand.dtype.is_floating:
+            continue
+        source, rank = operand.node.inputs[0], len(order)
+        if source.rank == rank and order == (*range(rank - 2), rank - 1, rank - 2):
+            inputs = [source if index == position else each for index, each in enumerate(node.inputs)]
+            return build.like(node, *inputs, **{flag: not node.attr(flag)})
+    return None
+
+
+CANCELLING_RULES = (drop_identity_transpose, merge_transposes, transpose_inside_product)
 
 
 @register_pass("simplify-layout")
 def simplify_layout(model: Model, context: Context) -> None:
-    """Cancel and merge ops that only rearrange elements."""
-    apply_rules(model, [drop_identity_transpose, merge_transposes], context)
+    """Cancel and merge transposes, and hand them to matrix products.
+
+    Transposes move through elementwise ops, biases, pads and concatenations where that leaves fewer of
+    them. Elements are only rearranged. A product that reads a transposed operand sums the same terms,
+    in the order that its kernel chooses.
+
+    Example: `Transpose(Relu(Transpose(x, [0, 3, 1, 2])), [0, 2, 3, 1])` becomes `Relu(x)`.
+    """
+    sink = sink_transposes.bind(movable=elementwise.EXACT, rejected=set())
+    apply_to_pure_nodes(model, [*CANCELLING_RULES, sink], context)
