@@ -1,6 +1,6 @@
 """Replace ops on constants by their results."""
 
-from passes.core.folding import MAX_BYTES, MAX_GROWTH, Folder, constant_inputs
+from passes.core._folding import MAX_BYTES, MAX_GROWTH, Folder, constant_inputs
 from passes.ir import DType, Model, Node
 from passes.ir.shape import static
 from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
