@@ -1,24 +1,20 @@
 """Model files, to and from the IR."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from passes.formats.graphdef_reader import read_graph_def
+from passes.formats.flattening import as_graph
 from passes.formats.graphdef_writer import graph_def_bytes, to_graph_def
-from passes.ir import Model
-from passes.ir.schema import GraphDef
+from passes.formats.loading import load
+from passes.formats.output import check_output, write_file
+from passes.formats.saving import check_save, saves_as_saved_model
+from passes.formats.source import source_of
 
-__all__ = ["graph_def_bytes", "load", "to_graph_def"]
-
-
-def load(source: Any, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Model:
-    """Read a GraphDef or its bytes."""
-    model = read_graph_def(
-        GraphDef.FromString(source if isinstance(source, bytes) else source.SerializeToString())
-    )
-    graph = model.graph
-    fed = inputs if inputs is not None else [node.name for node in graph.find("Placeholder")]
-    ends = outputs if outputs is not None else [node.name for node in graph if not node.successors]
-    fetched = [name for name in ends if name not in graph or graph.node(name).outputs]
-    graph.set_interface(fed, fetched, [name for name in ends if name not in fetched])
-    return model
+__all__ = [
+    "as_graph",
+    "check_output",
+    "check_save",
+    "graph_def_bytes",
+    "load",
+    "saves_as_saved_model",
+    "source_of",
+    "to_graph_def",
+    "write_file",
+]

@@ -1,10 +1,10 @@
 """From the IR to a serialized GraphDef. The same model always gives the same bytes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from passes.formats import wire
+from passes.formats import attachments, wire
 from passes.formats.graphdef_reader import RESOURCE_ID
 from passes.ir import DType, Function, Graph, Model, Node, Tensor, Value
 from passes.ir.attrs import encode_attr
@@ -20,17 +20,18 @@ _COLOCATION_PREFIX = b"loc:@"
 _GRAPH_NODE, _GRAPH_LIBRARY, _LIBRARY_FUNCTION, _FUNCTION_NODE = 1, 2, 1, 3
 _NODE_NAME, _NODE_OP, _NODE_INPUT, _NODE_DEVICE, _NODE_ATTR = 1, 2, 3, 4, 5
 _ENTRY_KEY, _ENTRY_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = 1, 2, 8, 4
+_ATTR_LIST, _LIST_STRING = 1, 2
 
 
-def graph_def_pieces(model: Model) -> wire.Pieces:
+def graph_def_pieces(model: Model, *, embed_attachments: bool = True) -> wire.Pieces:
     """The serialized GraphDef, to be written piece after piece."""
     with collector_paused():
         pieces: wire.Pieces = []
         for node in _in_order(model.graph):
-            pieces += _node(_GRAPH_NODE, node, _graph_reference)
+            pieces += _node(_GRAPH_NODE, node, _graph_reference, embed_attachments)
         library: wire.Pieces = []
         for function in model.functions.values():
-            library += wire.nested(_LIBRARY_FUNCTION, _function(function))
+            library += wire.nested(_LIBRARY_FUNCTION, _function(function, embed_attachments))
         for template in model.templates.values():
             library.append(wire.field(_LIBRARY_FUNCTION, template.SerializeToString(deterministic=True)))
     if library:
@@ -69,7 +70,7 @@ def _body_reference(value: Value) -> str:
     return f"{node.name}:{node.graph.model.functions[node.op].result_nodes[value.index].attrs['name']}:0"
 
 
-def _node(number: int, node: Node, reference: Callable[[Value], str]) -> wire.Pieces:
+def _node(number: int, node: Node, reference: Callable[[Value], str], embed_attachments: bool) -> wire.Pieces:
     fields = [wire.field(_NODE_NAME, node.name.encode()), wire.field(_NODE_OP, node.written_op.encode())]
     fields += [wire.field(_NODE_INPUT, reference(value).encode()) for value in node.inputs]
     fields += [wire.field(_NODE_INPUT, b"^" + source.name.encode()) for source in node.control_inputs]
@@ -85,6 +86,8 @@ def _node(number: int, node: Node, reference: Callable[[Value], str]) -> wire.Pi
             fields.append(_common_attr(key, value))
         else:
             fields.append(_attr(key, value))
+    if embed_attachments and attachments.NAMES_ATTR in node.attrs:
+        streamed += _streamed_list(attachments.DATA_ATTR, attachments.embedded(node))
     if streamed:
         return wire.nested(number, [b"".join(fields), *streamed, node.extra])
     return [wire.field(number, b"".join(fields) + node.extra)]
@@ -118,15 +121,23 @@ def _is_streamed(tensor: Tensor) -> bool:
 
 def _streamed_attr(key: str, tensor: Tensor) -> wire.Pieces:
     content = [tensor.header().SerializeToString(), *wire.nested(_TENSOR_CONTENT, [tensor.buffer()])]
-    value = wire.nested(_ENTRY_VALUE, wire.nested(_ATTR_TENSOR, content))
-    return wire.nested(_NODE_ATTR, [wire.field(_ENTRY_KEY, key.encode()), *value])
+    return _streamed_entry(key, wire.nested(_ATTR_TENSOR, content))
 
 
-def _function(function: Function) -> wire.Pieces:
+def _streamed_list(key: str, items: Iterable[bytes | memoryview]) -> wire.Pieces:
+    strings = [piece for item in items for piece in wire.nested(_LIST_STRING, [memoryview(item).cast("B")])]
+    return _streamed_entry(key, wire.nested(_ATTR_LIST, strings))
+
+
+def _streamed_entry(key: str, value: wire.Pieces) -> wire.Pieces:
+    return wire.nested(_NODE_ATTR, [wire.field(_ENTRY_KEY, key.encode()), *wire.nested(_ENTRY_VALUE, value)])
+
+
+def _function(function: Function, embed_attachments: bool) -> wire.Pieces:
     pieces: wire.Pieces = [_function_header(function).SerializeToString(deterministic=True)]
     for node in _in_order(function):
         if node.op not in (ARG, RETVAL, CONTROL_RET):
-            pieces += _node(_FUNCTION_NODE, node, _body_reference)
+            pieces += _node(_FUNCTION_NODE, node, _body_reference, embed_attachments)
     return pieces
 
 

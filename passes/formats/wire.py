@@ -2,9 +2,13 @@
 
 from typing import TypeAlias
 
+from passes.ir import GraphpassError
+
 Pieces: TypeAlias = list[bytes | memoryview]
 
-_LENGTH_DELIMITED = 2
+MAX_MESSAGE_BYTES = 2**31 - 1
+
+_VARINT, _LENGTH_DELIMITED = 0, 2
 
 
 def varint(number: int) -> bytes:
@@ -29,3 +33,34 @@ def nested(number: int, pieces: Pieces) -> Pieces:
 
 def size(pieces: Pieces) -> int:
     return sum(map(len, pieces))
+
+
+def check_size(pieces: Pieces, advice: str) -> None:
+    if (total := size(pieces)) > MAX_MESSAGE_BYTES:
+        raise GraphpassError(
+            f"the graph would take {total:,} bytes, over protobuf's limit of 2 GiB. {advice}"
+        )
+
+
+def top_level_fields(data: bytes) -> tuple[set[int], bool]:
+    """The numbers of a message's fields as far as they can be read, and whether that is to the end."""
+    numbers: set[int] = set()
+    position = 0
+    while position < len(data):
+        tag, position = _read_varint(data, position)
+        if tag & 7 not in (_VARINT, _LENGTH_DELIMITED) or not tag >> 3:
+            return numbers, False
+        numbers.add(tag >> 3)
+        value, position = _read_varint(data, position)
+        position += value if tag & 7 == _LENGTH_DELIMITED else 0
+    return numbers, position == len(data)
+
+
+def _read_varint(data: bytes, position: int) -> tuple[int, int]:
+    """The number and the position after it, which is past the end if the number is cut short."""
+    number = 0
+    for count, byte in enumerate(data[position : position + 10]):
+        number |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return number, position + count + 1
+    return 0, len(data) + 1

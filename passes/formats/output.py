@@ -1,0 +1,125 @@
+"""Writing so that nothing is lost: never over the input, and either whole or not at all."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from passes.ir import GraphpassError
+
+PathLike = str | os.PathLike[str]
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, force: bool = False) -> None:
+    """Raise unless `path` may be written: it is new or `force` is set, and it stays clear of the inputs."""
+    if not os.fspath(path) or "\0" in os.fspath(path):
+        raise GraphpassError(f"{os.fspath(path)!r} is not a path")
+    target = Path(os.path.realpath(path))
+    for source in inputs:
+        real = Path(os.path.realpath(source))
+        # A link to the input is lost with the folder that holds it.
+        link = Path(os.path.realpath(Path(source).absolute().parent))
+        if _is_within(real, target) or _is_within(link, target):
+            raise GraphpassError(f"{path}: is or holds the input {source}, which is never replaced")
+        if _is_within(target, real):
+            raise GraphpassError(f"{path}: lies inside the input {source}, which is never changed")
+    try:
+        if not (parent := next(each for each in target.parents if each.exists())).is_dir():
+            raise GraphpassError(f"{path}: cannot be written: {parent} is not a folder")
+        if not os.access(parent, os.W_OK | os.X_OK):
+            raise GraphpassError(f"{path}: cannot be written: no permission to write in {parent}")
+        if not target.exists():
+            return
+        if not (target.is_file() or target.is_dir()):
+            raise GraphpassError(f"{path}: is neither a file nor a folder")
+        if target.is_dir() and _is_within(Path.cwd(), target):
+            raise GraphpassError(f"{path}: is or holds the working folder; name a new folder")
+        if not force and (target.is_file() or any(target.iterdir())):
+            raise GraphpassError(f"{path}: already exists. Use --force to replace it")
+    except (OSError, StopIteration) as error:
+        raise GraphpassError(f"{path}: cannot be written: {_cause(error)}") from None
+
+
+def write_file(path: PathLike, content: str | bytes | Iterable[bytes | memoryview]) -> None:
+    """Create or replace a file atomically. Text is written as UTF-8."""
+    if os.path.isdir(path):
+        raise GraphpassError(f"{path}: is a folder, not a file")
+    with staged(path) as temporary:
+        write_pieces(temporary, content.encode() if isinstance(content, str) else content)
+
+
+def write_pieces(path: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
+    with path.open("wb") as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
+
+
+@contextlib.contextmanager
+def staged(path: PathLike) -> Iterator[Path]:
+    """A hidden path at which to make a file or a folder, which takes the place of `path` on a clean exit."""
+    target = Path(os.path.realpath(path))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stage = Path(tempfile.mkdtemp(prefix=".graphpass-", dir=target.parent))
+        try:
+            yield stage / "new"
+            for each in (stage / "new", *(stage / "new").rglob("*")):
+                _flush(each)
+            _swap(stage / "new", target, stage / "old")
+            _flush(target.parent)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    except OSError as error:
+        raise GraphpassError(f"{path}: cannot be written: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or "it is the root"
+
+
+def _is_within(inner: Path, outer: Path) -> bool:
+    """By identity, so that hard links, mounts and the case of letters deceive nobody."""
+    with contextlib.suppress(OSError):
+        identity = outer.stat()
+        for each in (inner, *inner.parents):
+            if os.path.exists(each) and os.path.samestat(each.stat(), identity):
+                return True
+    return False
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix" and not path.is_symlink():
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            # Some file systems cannot flush a folder.
+            if not path.is_dir():
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _swap(new: Path, target: Path, aside: Path) -> None:
+    if not target.exists() or (new.is_file() and target.is_file()):
+        new.replace(target)
+    elif not _exchange(new, target):
+        target.rename(aside)
+        try:
+            new.rename(target)
+        except BaseException:
+            aside.rename(target)
+            raise
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where the system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if rename is None:
+        return False
+    return bool(rename(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0)

@@ -1,0 +1,71 @@
+"""Refusing, at once, graphs that parse but that nothing could run."""
+
+from typing import Any
+
+from passes.ir import DType, FunctionRef, GraphpassError, Model, Node, ShapeAttr, Tensor
+from passes.ir.opdefs import OpDef
+
+MAX_CONSTANT_BYTES = 64 * 2**30
+
+_ATTR_TYPES: dict[str, Any] = {
+    "string": str,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "type": DType,
+    "shape": ShapeAttr,
+    "tensor": Tensor,
+    "func": FunctionRef,
+}
+
+
+def validate(model: Model) -> None:
+    for graph in model.graphs:
+        for node in graph:
+            if problem := _problem(node):
+                where = f" of function {graph.name!r}" if graph.name else ""
+                raise GraphpassError(f"node {node.name!r} ({node.op}){where} {problem}")
+    names = [*model.functions, *model.templates]
+    place = {name: position for position, name in enumerate(model.reachable_functions(names))}
+    for name, position in place.items():
+        for callee in model.callees_of(name):
+            if place.get(callee, -1) >= position:
+                through = "" if callee == name else f" through {callee!r}"
+                raise GraphpassError(f"function {name!r} is recursive: it calls itself{through}")
+
+
+def _problem(node: Node) -> str:
+    if (definition := node.definition) is None or node.op.startswith("_"):
+        return ""
+    for key, value in node.attrs.items():
+        if (kind := definition.attr_types.get(key)) is None:
+            continue
+        if not _is_of_kind(value, kind):
+            return f"has an attribute {key!r} that is not of type {kind}"
+        if type(value) is Tensor:
+            if min(value.shape, default=0) < 0:
+                return f"holds a constant of the impossible shape {list(value.shape)}"
+            if value.nbytes > MAX_CONSTANT_BYTES:
+                return f"claims a constant of {value.nbytes:,} bytes, over the limit of 64 GiB"
+    count = _input_count(definition, node)
+    if count is not None and count != len(node.inputs):
+        return f"has {len(node.inputs)} inputs, not {count}"
+    return ""
+
+
+def _is_of_kind(value: Any, kind: str) -> bool:
+    if kind in _ATTR_TYPES:
+        return type(value) is _ATTR_TYPES[kind]
+    return type(value) is tuple and (not value or type(value[0]) is _ATTR_TYPES[kind[len("list(") : -1]])
+
+
+def _input_count(definition: OpDef, node: Node) -> int | None:
+    count = 0
+    for arg in definition.inputs:
+        if not arg.is_list:
+            count += 1
+        elif (size := node.attr(arg.number_attr or arg.type_list_attr, None)) is None:
+            return None
+        else:
+            count += size if arg.number_attr else len(size)
+    return count

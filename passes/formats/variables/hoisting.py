@@ -1,0 +1,144 @@
+"""Turning large constants into variables, which TensorFlow loads several times faster."""
+
+import hashlib
+from collections.abc import Container, Iterable
+
+from passes.formats import calls
+from passes.formats.editing import used_functions
+from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Tensor, Value
+from passes.ir.guards import guard_of
+from passes.ir.schema import message_class
+from passes.ir.semantics import WHILE, is_protected
+
+# Marks the variables made here, with the version of this convention.
+WEIGHT_ATTR, WEIGHT_VERSION = "_graphpass_weight", 1
+
+_MIN_BYTES = 8 * 1024
+# Integers are mostly sizes and indices, which TensorFlow needs to see while it builds the graph.
+_MIN_INDEX_BYTES = 1024 * 1024
+_SAMPLED_ELEMENTS = 1024
+
+_ArgDef = message_class("tensorflow.OpDef.ArgDef")
+
+
+def hoist(model: Model, fixed: Iterable[str], taken: Container[str]) -> dict[str, Tensor]:
+    """Make one variable of the main graph for each distinct large constant; returns their values by name.
+
+    Functions get the handles as trailing arguments, which `model.endpoints` lists. The `fixed` functions
+    cannot, and keep their constants. No variable gets a name in `taken`.
+    """
+    return _Hoister(model, taken).run(fixed)
+
+
+class _Hoister:
+    def __init__(self, model: Model, taken: Container[str]) -> None:
+        self.model, self.taken = model, taken
+        self.variables: dict[Tensor, Node] = {}
+        self.tensors: dict[Node, Tensor] = {}
+
+    def run(self, fixed: Iterable[str]) -> dict[str, Tensor]:
+        model = self.model
+        groups = self._groups()
+        closed = self._closed(groups, set(fixed))
+        functions = [model.functions[name] for name in used_functions(model) if name not in closed]
+        weights = {graph: self._weights(graph) for graph in (model.graph, *functions)}
+        sites = {graph: [n for n in graph if n.callees and n.callees[0] not in closed] for graph in weights}
+
+        # The functions of one If, Case or While share their arguments, and so one ordered set of variables.
+        needs: dict[int, dict[Node, None]] = {id(group): {} for group in groups.values()}
+        needed = {name: needs[id(group)] for name, group in groups.items()}
+        before = -1
+        while before != (total := sum(map(len, needs.values()))):
+            before = total
+            for function in functions:
+                needed[function.name].update(dict.fromkeys(weights[function].values()))
+                for site in sites[function]:
+                    needed[function.name].update(needed[site.callees[0]])
+
+        handles: dict[Graph, dict[Node, Value]] = {model.graph: {node: node.output for node in self.tensors}}
+        bodies = {node.attrs["body"].name for each in sites.values() for node in each if node.op in WHILE}
+        for function in functions:
+            handles[function] = {node: self._add_argument(function, node) for node in needed[function.name]}
+            for handle in handles[function].values() if function.name in bodies else ():
+                function.add_result(handle, f"{handle.node.name}_out")
+            if function.name in model.endpoints:
+                model.endpoints[function.name] += [node.name for node in needed[function.name]]
+        for graph, own in handles.items():
+            for node, variable in weights[graph].items():
+                tensor = self.tensors[variable]
+                attrs = {"dtype": tensor.dtype, "_output_shapes": (ShapeAttr.of(tensor.shape),)}
+                graph.rewrite(node, "ReadVariableOp", [own[variable]], attrs)
+            for site in sites[graph]:
+                if passed := [own[variable] for variable in needed[site.callees[0]]]:
+                    calls.append_handles(site, passed)
+        return {node.name: tensor for node, tensor in self.tensors.items()}
+
+    def _groups(self) -> dict[str, list[str]]:
+        """For each function, all that must keep the same arguments as it."""
+        groups = {name: [name] for name in self.model.functions}
+        for graph in self.model.graphs:
+            for node in graph:
+                names = [function.name for function in calls.called_functions(node)]
+                for name in names[1:]:
+                    if (other := groups[name]) is not (group := groups[names[0]]):
+                        group += other
+                        groups.update(dict.fromkeys(other, group))
+        return groups
+
+    def _closed(self, groups: dict[str, list[str]], closed: set[str]) -> set[str]:
+        """The functions that no handle can be brought to."""
+        model, used = self.model, set(used_functions(self.model))
+        closed.update(model.templates, (name for name in model.functions if name not in used))
+        closed.update(
+            n for pair in model.header.library.gradient for n in (pair.function_name, pair.gradient_func)
+        )
+        bodies, others = set[str](), set(model.endpoints)
+        for graph in model.graphs:
+            for node in graph:
+                if not (names := node.callees):
+                    continue
+                functions = calls.called_functions(node)
+                if not functions or guard_of(node).frames:
+                    closed.update(names)
+                for function in functions:
+                    (bodies if calls.is_loop_body(node, function) else others).add(function.name)
+        pending = list(closed | (bodies & others))
+        closed.update(pending)
+        for name in pending:
+            if name in model.functions or name in model.templates:
+                fresh = {*groups.get(name, ()), *model.callees_of(name)} - closed
+                closed |= fresh
+                pending += fresh
+        return closed
+
+    def _weights(self, graph: Graph) -> dict[Node, Node]:
+        """The variable for each constant of the graph that is worth one."""
+        found = {}
+        for node in graph.find("Const"):
+            tensor = node.output.tensor
+            if tensor is None or node.is_pinned or not (tensor.dtype.is_floating or tensor.dtype.is_integer):
+                continue
+            is_index = tensor.dtype in (DType.INT32, DType.INT64)
+            if tensor.nbytes < (_MIN_INDEX_BYTES if is_index else _MIN_BYTES) or is_protected(node):
+                continue
+            if node.output.constant is not None and not tensor.is_splat and not guard_of(node).frames:
+                found[node] = self.variables.get(tensor) or self._add_variable(tensor)
+        return found
+
+    def _add_variable(self, tensor: Tensor) -> Node:
+        # Variables of one name are one within a session, which may hold several models.
+        sample = tensor.array.flat[:: max(tensor.size // _SAMPLED_ELEMENTS, 1)].tobytes()
+        name = f"graphpass_weights/{len(self.variables)}_{hashlib.sha256(sample).hexdigest()[:12]}"
+        while name in self.taken or name in self.model.graph:
+            name += "_"
+        attrs = {"dtype": tensor.dtype, "shape": ShapeAttr.of(tensor.shape), "shared_name": name}
+        node = self.model.graph.add("VarHandleOp", (), {**attrs, WEIGHT_ATTR: WEIGHT_VERSION}, name=name)
+        self.variables[tensor], self.tensors[node] = node, tensor
+        return node
+
+    def _add_argument(self, function: Function, variable: Node) -> Value:
+        tensor = self.tensors[variable]
+        handle = function.add_argument(DType.RESOURCE, name=f"weight_{len(function.argument_nodes)}")
+        held = {"dtype": tensor.dtype, "shape": tensor.header().tensor_shape}
+        handle.node.extra = _ArgDef(handle_data=[held]).SerializeToString(deterministic=True)
+        return handle
