@@ -24,7 +24,8 @@ def padding_attrs(
     same = [_same(shape[axis], size, strides[axis], dilations[axis]) for axis, size in zip(axes, kernel)]
     if same == margins[axes].tolist():
         return {"padding": "SAME"}
-    if convolution.op == "Conv3D":
+    if convolution.op != "Conv2D":
+        # Conv3D has no explicit padding, and with oneDNN a depthwise one and a bias abort TensorFlow.
         return None
     return {"padding": "EXPLICIT", "explicit_paddings": margins.reshape(-1).tolist()}
 
