@@ -51,6 +51,10 @@ def _runtime(device: cuda.Device) -> Any:
         raise PlanError(_load_failure(device)) from error
 
 
+def _caller_allocates() -> Any:
+    return tensorrt.library().ExecutionContextAllocationStrategy.USER_MANAGED
+
+
 def _load_failure(device: cuda.Device) -> str:
     message = f"{tensorrt.version()} cannot load the plan on {device.name}: {_errors('no reason given')}"
     if tensorrt.is_rtx() and device.capability == _HOPPER and _HOPPER_RELEASE not in tensorrt.version():
@@ -74,6 +78,9 @@ class LoadedPlan:
             engine = _runtime(device).deserialize_cuda_engine(plan)
         if engine is None:
             raise PlanError(_load_failure(device))
+        # Attributes are destroyed in this order, which is the one that TensorRT needs.
+        self._configs: dict[bool, Any] = {}
+        self._kernels: Any = None
         self._engine = engine
         ports = [self._port(engine.get_tensor_name(index)) for index in range(engine.num_io_tensors)]
         self.inputs = tuple(p for p in ports if engine.get_tensor_mode(p.name) == trt.TensorIOMode.INPUT)
@@ -84,17 +91,22 @@ class LoadedPlan:
         )
         self._scratch_bytes = engine.device_memory_size_v2
         self._scratch = cuda.Buffer(device, self._scratch_bytes)
-        self._config = self._kernels = None
         if tensorrt.is_rtx():
-            self._config = engine.create_runtime_config()
-            self._config.set_execution_context_allocation_strategy(
-                trt.ExecutionContextAllocationStrategy.USER_MANAGED
-            )
-            self._kernels = self._config.create_runtime_cache()
-            if kernels and not self._kernels.deserialize(kernels):
-                self._kernels.reset()
-                tensorrt.take_errors()
-            self._config.set_runtime_cache(self._kernels)
+            self._configure_compilation(kernels)
+
+    def _configure_compilation(self, kernels: bytes | None) -> None:
+        trt = tensorrt.library()
+        strategies = trt.DynamicShapesKernelSpecializationStrategy
+        for specialized, strategy in ((True, strategies.EAGER), (False, strategies.NONE)):
+            config = self._configs[specialized] = self._engine.create_runtime_config()
+            config.set_execution_context_allocation_strategy(_caller_allocates())
+            config.dynamic_shapes_kernel_specialization_strategy = strategy
+        self._kernels = config.create_runtime_cache()
+        if kernels and not self._kernels.deserialize(kernels):
+            self._kernels.reset()
+            tensorrt.take_errors()
+        for config in self._configs.values():
+            config.set_runtime_cache(self._kernels)
 
     def _port(self, name: str) -> Port:
         engine = self._engine
@@ -118,16 +130,7 @@ class LoadedPlan:
         In TensorRT-RTX a specialized context compiles kernels for each shape on meeting it, and any
         other uses slower kernels that fit every shape.
         """
-        trt = tensorrt.library()
-        if self._config is None:
-            context = self._engine.create_execution_context(
-                trt.ExecutionContextAllocationStrategy.USER_MANAGED
-            )
-        else:
-            strategies = trt.DynamicShapesKernelSpecializationStrategy
-            strategy = strategies.EAGER if specialized else strategies.NONE
-            self._config.dynamic_shapes_kernel_specialization_strategy = strategy
-            context = self._engine.create_execution_context(self._config)
+        context = self._engine.create_execution_context(self._configs.get(specialized, _caller_allocates()))
         if context is None:
             raise PlanError(_load_failure(self.device))
         if profile and not context.set_optimization_profile_async(profile, stream.handle):
@@ -179,8 +182,6 @@ class Context:
 
         None if the engine needs the host as it runs, as loops and conditionals can.
         """
-        if tensorrt.is_rtx() and not self._context.is_stream_capturable(stream.handle):
-            return None
         graph = stream.capture(self._context.execute_async_v3)
         tensorrt.take_errors()
         return graph

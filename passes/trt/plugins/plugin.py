@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -124,9 +124,13 @@ def unregister(op: str) -> None:
         del shape_rule[op]
 
 
-def find(node: Node) -> Plugin | None:
+def registered() -> dict[str, Plugin]:
+    return dict(_registered)
+
+
+def find(node: Node, among: Mapping[str, Plugin] = _registered) -> Plugin | None:
     """The plugin that serves a node. Strings, resources and variants never reach the GPU."""
-    plugin = _registered.get(node.op)
+    plugin = among.get(node.op)
     off_device = (DType.STRING, DType.RESOURCE, DType.VARIANT)
     if plugin is None or any(value.dtype in off_device for value in (*node.inputs, *node.outputs)):
         return None

@@ -4,7 +4,7 @@ import functools
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,10 +61,10 @@ class EngineCache:
         # Held while loading or building, which calls that have their engine do not wait for.
         self._loading = threading.Lock()
 
-    def run(self, job: Job, inputs: Sequence[Any], bounds: Mapping[int, Shape]) -> list[Any]:
+    def run(self, job: Job, inputs: Sequence[Any], bounds: Iterable[Shape | None]) -> list[Any]:
         """Enqueues the right engine, or raises Fallback.
 
-        `bounds` has the largest shape of each input whose size a plugin took from the data.
+        `bounds` has the largest shape of each input that a plugin made, and None for the others.
         """
         shapes = tuple([array.shape for array in inputs])
         profile = self._routes.get(shapes) or self._route(shapes, bounds)
@@ -78,7 +78,7 @@ class EngineCache:
         self._services.monitor.count("engine_calls")
         return outputs
 
-    def _route(self, shapes: Shapes, bounds: Mapping[int, Shape]) -> Profile:
+    def _route(self, shapes: Shapes, bounds: Iterable[Shape | None]) -> Profile:
         with self._lock:
             profiles = list(dict.fromkeys([*self._shipped, *self._entries]))
         if (index := best_profile(profiles, shapes)) is not None:
@@ -88,9 +88,7 @@ class EngineCache:
             reason = f"shapes {[*shapes]} are outside the engine's range, {ranges}; {_BUILD_HINT}"
             raise Fallback(OUT_OF_RANGE, reason, self._name)
         else:
-            profile = tuple(
-                _range(shape, bounds.get(position, shape)) for position, shape in enumerate(shapes)
-            )
+            profile = tuple(_range(shape, bound or shape) for shape, bound in zip(shapes, bounds))
         _remember(self._routes, shapes, profile)
         return profile
 

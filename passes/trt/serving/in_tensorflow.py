@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
-from passes import formats, ops
+from passes import formats
 from passes.ir import Graph, GraphpassError, Model, Node, ShapeAttr, Signature, Tensor, Value
 from passes.manager.snapshots import snapshot
 from passes.trt.engine_node import ATTACHMENTS_ATTR, ENGINE_ATTR
@@ -98,8 +98,6 @@ class InTensorFlow:
         for graph in dict.fromkeys(node.graph for node in accelerated):
             here = [node for node in accelerated if node.graph is graph]
             plugins = {node for node in here if isinstance(accelerated[node], PluginNode)}
-            if plugins:
-                ops.infer_shapes(graph)  # Tells the types that come out of custom ops.
             for island in hooks.islands(graph, set(here) - plugins, plugins):
                 inputs, outputs = hooks.boundary(island)
                 program = Program(graph, inputs, outputs, accelerated, self._services, members=island)

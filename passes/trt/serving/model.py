@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from bindings import tensorflow
-from passes import formats
+from passes import formats, ops
 from passes.ir import GraphpassError, Model, Node, Signature
 from passes.manager.snapshots import snapshot
 from passes.trt.engine_node import find_engines
@@ -90,6 +90,7 @@ class _Finder:
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._plugins = plugin.registered()
         self._caches: dict[tuple[str, str], EngineCache] = {}
 
     def find(self, model: Model) -> Accelerated:
@@ -103,6 +104,7 @@ class _Finder:
             segments.add(engine.function)
         for graph in model.graphs:
             for node in () if graph in segments else graph:
-                if (serving := plugin.find(node)) is not None:
+                if (serving := plugin.find(node, self._plugins)) is not None:
+                    ops.infer_shapes(graph)  # Tells the types that come out of custom ops.
                     found[node] = PluginNode(serving, node)
         return found

@@ -1,6 +1,5 @@
 """Running part of a graph without TensorFlow: engines, plugins, and the calls and identities around them."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback,
 Accelerated = Mapping[Node, EngineCache | PluginNode]
 
 _FORWARDING = frozenset({"Identity", "IdentityN", "PlaceholderWithDefault", "Snapshot", "StopGradient"})
+_HOST = HostJob()
 _IDLE = frozenset({"NoOp", CONTROL_RET})
 
 
@@ -125,24 +125,26 @@ class Program:
     def _plan_memory(self) -> None:
         reads = Counter([*self._fetches, *(slot for step in self._steps for slot in step.inputs)])
         # A NumPy kernel's result may be a view of its input.
-        self._fresh = {slot for step in self._steps if type(step.runner) is not Node for slot in step.outputs}
+        fresh = {slot for step in self._steps if type(step.runner) is not Node for slot in step.outputs}
+        self._shared_results = [
+            position
+            for position, slot in enumerate(self._fetches)
+            if slot not in fresh or slot in self._fetches[:position]
+        ]
         last_reader = {slot: step for step in self._steps for slot in step.inputs}
         for slot, step in last_reader.items():
             if slot not in self._fetches:
                 step.last_reads.append(slot)
-            if reads[slot] == 1 and slot in self._fresh:
+            if reads[slot] == 1 and slot in fresh:
                 step.writable.append(step.inputs.index(slot))
 
     def __call__(self, inputs: Sequence[Any], on_device: bool = False) -> list[Any]:
         """The results, which share memory with nothing. Raises Fallback."""
-        services = self._services
-        needs_job = services is not None and (self.uses_device or on_device)
         try:
-            with (
-                services.backend.job() if services and needs_job else contextlib.nullcontext(HostJob()) as job
-            ):
-                values = self._run(job, inputs)
-                return self._results(job, values, on_device)
+            if self._services is None or not (self.uses_device or on_device):
+                return self._results(_HOST, self._run(_HOST, inputs), False)
+            with self._services.backend.job() as job:
+                return self._results(job, self._run(job, inputs), on_device)
         except EngineError as error:  # The GPU reports some failures only when it is waited for.
             raise Fallback(RUN_FAILED, str(error)) from error
 
@@ -153,8 +155,7 @@ class Program:
         for step in self._steps:
             arrays, runner = [values[slot] for slot in step.inputs], step.runner
             if isinstance(runner, EngineCache):
-                largest = {at: bounds[slot] for at, slot in enumerate(step.inputs) if slot in bounds}
-                outputs = runner.run(job, arrays, largest)
+                outputs = runner.run(job, arrays, map(bounds.get, step.inputs))
             elif isinstance(runner, Node):
                 outputs = _on_host(runner.name, ops.evaluate, runner, job.to_host(arrays))
             elif self._services is None:
@@ -187,10 +188,9 @@ class Program:
         if not on_device:
             hosted = job.to_host(arrays)
             return [np.array(copy) if copy is array else copy for copy, array in zip(hosted, arrays)]
-        return [
-            array if slot in self._fresh and self._fetches.index(slot) == position else job.copy(array)
-            for position, (slot, array) in enumerate(zip(self._fetches, arrays))
-        ]
+        for position in self._shared_results:
+            arrays[position] = job.copy(arrays[position])
+        return arrays
 
 
 def _on_host(name: str, run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:

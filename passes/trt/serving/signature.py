@@ -10,14 +10,14 @@ from bindings import tensorflow, tensorflow_calls
 from passes import ops
 from passes.ir import DType, Graph, GraphpassError, ShapeAttr, Signature, Value
 from passes.ir.errors import suggestion
-from passes.ir.shape import format_shape
-from passes.trt.runtime import DeviceArray, Queue
-from passes.trt.runtime.arrays import dtype_of_interface
+from passes.trt.runtime import Queue
 from passes.trt.serving.cache import Services
 from passes.trt.serving.in_tensorflow import InTensorFlow
+from passes.trt.serving.inputs import InputPort
 from passes.trt.serving.program import Accelerated, NeedsTensorFlow, Program
 from passes.trt.serving.statistics import Fallback, FallbackError
 
+_ON_HOST = frozenset({np.ndarray})
 _INSTALL_TENSORFLOW = "pip install 'graphpass[tf]'"
 
 
@@ -54,6 +54,7 @@ class ServedSignature:
         ops.infer_shapes(graph)
         self.inputs = dict(zip(signature.inputs, map(_spec, feeds)))
         self.outputs = dict(zip(signature.outputs, map(_spec, fetches)))
+        self._ports = {name: InputPort(name, *spec) for name, spec in self.inputs.items()}
         self._aliases = {
             alias: name for name, value in zip(self.inputs, feeds) for alias in _names_of(value)
         } | {name: name for name in self.inputs}
@@ -86,8 +87,8 @@ class ServedSignature:
             inputs = self._by_key(only_input, inputs)
         if tensorflow_calls.is_calling(inputs.values()):
             return self._call_with_tensors(inputs)
-        arrays = [self._checked(name, inputs[name]) for name in self.inputs]
-        on_device = any(type(array) is not np.ndarray for array in arrays)
+        arrays = [port.checked(inputs[name]) for name, port in self._ports.items()]
+        on_device = not _ON_HOST.issuperset(map(type, arrays))
         if self._program is not None:
             try:
                 return dict(zip(self.outputs, self._program(arrays, on_device)))
@@ -119,26 +120,6 @@ class ServedSignature:
         if missing := [name for name in self.inputs if name not in inputs]:
             raise GraphpassError(f"signature {self.key!r} also needs the inputs {missing}")
         return inputs
-
-    def _checked(self, name: str, value: Any) -> Any:
-        """A device array as it is, and anything else as a NumPy array of the input's type."""
-        dtype, declared = self.inputs[name]
-        if type(value) is DeviceArray:
-            shape, given = value.shape, value.dtype
-        elif type(value) is not np.ndarray and (
-            interface := getattr(value, "__cuda_array_interface__", None)
-        ):
-            shape, given = interface["shape"], dtype_of_interface(interface)
-        else:
-            value = _converted(name, value, dtype)
-            shape, given = value.shape, value.dtype
-        if given != dtype.numpy:
-            raise GraphpassError(f"input {name!r} must be {dtype}, not {given}")
-        if declared is not None and not _fits(shape, declared):
-            raise GraphpassError(
-                f"input {name!r} must have shape {format_shape(declared)}, not {format_shape(shape)}"
-            )
-        return value
 
     def _call_on_host(self, run: Any, arrays: list[Any], on_device: bool) -> dict[str, Any]:
         if not on_device:
@@ -200,33 +181,6 @@ def _spec(value: Value) -> TensorSpec:
 
 def _names_of(value: Value) -> list[str]:
     return [value.name] if value.index else [value.name, value.node.name]
-
-
-def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(declared) and all(size in (None, given) for given, size in zip(shape, declared))
-
-
-def _converted(name: str, value: Any, dtype: DType) -> Any:
-    """Changes the width of numbers, as TensorFlow does, but no integer's value and no number's kind."""
-    if dtype is DType.STRING:
-        array = np.asarray(value, object)
-        items = [item.encode() if isinstance(item, str) else item for item in array.flat]
-        if not all(isinstance(item, bytes) for item in items):
-            raise GraphpassError(f"input {name!r} must be strings")
-        return np.array(items, object).reshape(array.shape)
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise GraphpassError(f"input {name!r} is not an array: {error}") from error
-    if array.dtype == dtype.numpy:
-        return array
-    kinds = "iuf" if dtype.is_floating else "iufc" if dtype.is_complex else "iu" if dtype.is_integer else "b"
-    if array.dtype.kind not in kinds and array.size:
-        return array
-    converted = array.astype(dtype.numpy)
-    if dtype.is_integer and not np.array_equal(converted, array):
-        raise GraphpassError(f"input {name!r} has values that do not fit in {dtype}")
-    return converted
 
 
 def _tensorflow_specs(specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
