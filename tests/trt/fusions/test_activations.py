@@ -1,0 +1,32 @@
+import math
+
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from passes.trt.fusions.ops import GELU
+from tests.graphs import Traced
+from tests.trt.engines import WholeEngine, normal
+
+X = normal(4, 8) * 2
+
+
+def by_erf(x, half=0.5, root=2**0.5, one=1.0):
+    return x * (half * (one + tf.math.erf(x / root)))
+
+
+@pytest.mark.parametrize("form", [tf.nn.gelu, lambda x: tf.nn.gelu(x, approximate=True), by_erf])
+def test_each_form_becomes_one_layer(form):
+    ops = WholeEngine(Traced(lambda x: form(x), x=X)).check().ops
+    assert (ops[GELU], ops["Mul"]) == (1, 0)
+
+
+def test_a_gate_on_another_value_stays():
+    graph = Traced(lambda x, y: 0.5 * x * (1 + tf.math.erf(y / math.sqrt(2))), x=X, y=-X)
+    assert WholeEngine(graph).check().ops[GELU] == 0
+
+
+@given(st.sampled_from([0.5, 0.25]), st.sampled_from([2**0.5, -(2**0.5), 1.5]), st.sampled_from([1.0, 2.0]))
+def test_matches_tensorflow(half, root, one):
+    WholeEngine(Traced(lambda x: by_erf(x, half, root, one), x=X)).check()

@@ -1,0 +1,83 @@
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.graphs import Traced
+from tests.trt.engines import WholeEngine, normal
+
+MARGINS = [[0, 0], [1, 1], [1, 1], [0, 0]]
+
+
+def kernels(engine):
+    return [node.inputs[1].shape for node in engine.function.sorted_nodes() if node.op == "Conv2D"]
+
+
+def stem(size, channels, kernel, stride, padding):
+    weights = normal(*kernel, channels, 8)
+    x = normal(2, *size, channels)
+    graph = Traced(lambda x: tf.nn.conv2d(x, weights, stride, padding), {"x": [None, *x.shape[1:]]}, x=x)
+    return WholeEngine(graph).check()
+
+
+def test_a_strided_stem_reads_blocks():
+    assert kernels(stem((16, 16), 3, (7, 7), 2, [[0, 0], [3, 3], [3, 3], [0, 0]])) == [(4, 4, 16, 8)]
+
+
+def test_a_convolution_of_many_channels_is_no_stem():
+    assert kernels(stem((16, 16), 8, (3, 3), 2, "SAME")) == [(3, 3, 8, 8)]
+
+
+@given(
+    st.tuples(st.integers(7, 12), st.integers(7, 12)),
+    st.integers(1, 4),
+    st.tuples(st.integers(2, 7), st.integers(2, 7)),
+    st.integers(2, 4),
+    st.sampled_from(["SAME", "VALID", MARGINS, [[0, 0], [0, 1], [1, 0], [0, 0]]]),
+)
+def test_stems_match_tensorflow(size, channels, kernel, stride, padding):
+    stem(size, channels, kernel, stride, padding)
+
+
+def padded_pool(activation, margins=MARGINS, stride=2):
+    graph = Traced(
+        lambda x: tf.nn.max_pool2d(tf.pad(activation(x), margins), 3, stride, "VALID"),
+        x=normal(1, 6, 7, 2) - 1,
+    )
+    return WholeEngine(graph).check()
+
+
+def test_a_pool_pads_what_is_never_negative():
+    assert padded_pool(tf.nn.relu).ops["Pad"] == 0
+
+
+def test_zeros_that_can_win_stay():
+    assert padded_pool(tf.tanh).ops["Pad"] == 1
+
+
+@given(st.lists(st.integers(0, 3), min_size=4, max_size=4), st.integers(1, 3))
+def test_padded_pools_match_tensorflow(amounts, stride):
+    padded_pool(tf.nn.relu, [[0, 0], amounts[:2], amounts[2:], [0, 0]], stride)
+
+
+def squeeze_excite(hidden, activation, is_shared=False):
+    def block(x):
+        inner = activation(
+            tf.nn.bias_add(tf.nn.conv2d(x, normal(1, 1, 8, hidden), 1, "SAME"), normal(hidden))
+        )
+        outer = tf.nn.conv2d(inner, normal(1, 1, hidden, 8), 1, "SAME")
+        return [outer, inner] if is_shared else outer
+
+    return WholeEngine(Traced(block, x=normal(2, 1, 1, 8))).check()
+
+
+def test_hidden_channels_are_widened():
+    assert kernels(squeeze_excite(6, tf.nn.silu)) == [(1, 1, 8, 8), (1, 1, 8, 8)]
+
+
+def test_channels_that_others_read_keep_their_number():
+    assert kernels(squeeze_excite(6, tf.nn.silu, is_shared=True)) == [(1, 1, 8, 6), (1, 1, 6, 8)]
+
+
+@given(st.integers(1, 12), st.sampled_from([tf.nn.silu, tf.nn.relu, tf.sigmoid, tf.nn.softmax]))
+def test_widened_channels_match_tensorflow(hidden, activation):
+    squeeze_excite(hidden, activation)
