@@ -16,6 +16,7 @@ from tensorflow.core.protobuf import (
     tensor_bundle_pb2,
     trackable_object_graph_pb2,
 )
+from tensorflow.core.protobuf.tpu import topology_pb2
 from tensorflow.python.client import pywrap_tf_session
 
 DATA = Path(__file__).parents[1] / "passes/ir/data"
@@ -27,6 +28,7 @@ ROOTS = (
     queue_runner_pb2,
     fingerprint_pb2,
     xla_data_pb2,
+    topology_pb2,
 )
 
 
