@@ -146,6 +146,7 @@ _EXACT_BINARY: dict[str, tuple[Function, str]] = {
     "TruncateMod": (_integer_division(np.fmod), "fi"),
 }
 _EXACT = _EXACT_UNARY | _EXACT_BINARY
+_WIDE_TYPES_ONLY = frozenset({"Mod", "Rint", "SquaredDifference", "TruncateMod"})
 # These are computed in double precision and then rounded.
 _APPROXIMATE_UNARY: dict[str, Function] = {
     "Acos": np.arccos,
@@ -227,6 +228,7 @@ def _broadcasting(function: Function, *operands: Array) -> Array:
 def exact(node: Node, *operands: Array) -> Array:
     function, kinds = _EXACT[node.op]
     require_kinds(kinds, *operands)
+    require(node.op not in _WIDE_TYPES_ONLY or operands[0].itemsize >= 4, "there is no kernel for this type")
     require(len(operands) == 1 + (node.op in _EXACT_BINARY), "the number of inputs is wrong")
     return _broadcasting(function, *operands)
 
@@ -319,7 +321,7 @@ def bias_add_shape(node: Node) -> PartialShape:
     return replaced(x, axis, same_size(x[axis], bias[0]))
 
 
-@kernel("BiasAdd", "BiasAddV1")
+@kernel("BiasAdd")
 def bias_add(node: Node, x: Array, bias: Array) -> Array:
     require_kinds("fiu", x, bias)
     axis = channel_axis(node, x.ndim)
