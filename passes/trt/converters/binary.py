@@ -1,9 +1,16 @@
-"""Functions of two or three elements, which broadcast."""
+"""Arithmetic on several elements, which broadcast."""
+
+import functools
+import math
+import operator
+
+import numpy as np
 
 from passes.ir import Node
+from passes.trt.converters.unary import log_one_plus
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import ANY_TYPE, NUMBERS, converter, require
+from passes.trt.network.registry import INTEGERS, NUMBERS, Arithmetic, converter, require
 
 _OPERATIONS = {
     "Add": "SUM",
@@ -12,9 +19,9 @@ _OPERATIONS = {
     "Mul": "PROD",
     "Maximum": "MAX",
     "Minimum": "MIN",
-    "Less": "LESS",
-    "Greater": "GREATER",
+    "Div": "DIV",
 }
+_MULTIPLIED_POWERS = range(1, 9)
 
 
 @converter(*_OPERATIONS, dtypes=NUMBERS)
@@ -22,18 +29,89 @@ def one_layer(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     return net.binary(_OPERATIONS[node.op], a, b)
 
 
+@converter("AddN", dtypes=NUMBERS)
+def add_all(net: Net, node: Node, *operands: Operand) -> Operand:
+    return functools.reduce(operator.add, operands)
+
+
+@converter("BiasAdd", "BiasAddV1", dtypes=NUMBERS)
+def bias_add(net: Net, node: Node, x: Operand, bias: Operand) -> Operand:
+    require(x.rank >= 2 and bias.rank == 1, "the ranks are wrong")
+    trailing = x.rank - 2 if node.attr("data_format", "NHWC") == "NCHW" else 0
+    return x + net.expand_dims(bias, range(1, 1 + trailing))
+
+
+@converter("ClipByValue", dtypes=NUMBERS)
+def clip(net: Net, node: Node, x: Operand, low: Operand, high: Operand) -> Operand:
+    return net.binary("MAX", net.binary("MIN", x, high), low)
+
+
+@converter("SquaredDifference", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def squared_difference(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    difference = a - b
+    return difference * difference
+
+
+@converter("Pow", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def power(net: Net, node: Node, x: Operand, exponent: Operand) -> Operand:
+    is_scalar = exponent.array is not None and exponent.array.size == 1 and exponent.rank <= x.rank
+    if is_scalar and (count := exponent.constant("the exponent").item()) in _MULTIPLIED_POWERS:
+        return functools.reduce(operator.mul, [x] * int(count))
+    require(x.is_floating, "the exponent of an integer is not a constant from 1 to 8")
+    return net.binary("POW", x, exponent)
+
+
 @converter("RealDiv")
 def divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     return a / b
 
 
-@converter("BiasAdd", dtypes=NUMBERS)
-def bias_add(net: Net, node: Node, x: Operand, bias: Operand) -> Operand:
-    require(x.rank >= 2 and bias.rank == 1, "the ranks are wrong")
-    trailing = x.rank - 2 if node.attr("data_format") == "NCHW" else 0
-    return x + net.expand_dims(bias, range(1, 1 + trailing))
+@converter("TruncateDiv", dtypes=INTEGERS)
+def truncating_divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    return a / b
 
 
-@converter("SelectV2", dtypes=ANY_TYPE)
-def select(net: Net, node: Node, condition: Operand, a: Operand, b: Operand) -> Operand:
-    return net.where(condition, a, b)
+@converter("FloorDiv", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def floor_divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    return a // b
+
+
+@converter("FloorMod", "TruncateMod", "Mod", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def remainder(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    # Any other quotient is rounded, and can be off by a whole divisor.
+    is_exact = not a.is_floating or (
+        b.array is not None and (np.abs(np.frexp(b.array.astype(np.float32))[0]) == 0.5).all()
+    )
+    require(is_exact, "a floating divisor is not a constant power of two")
+    if node.op == "FloorMod":
+        return a - a // b * b
+    return a - net.truncate(a / b) * b
+
+
+@converter("DivNoNan")
+def divide_unless_by_zero(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    return net.where(net.equal(b, 0), 0, a / b)
+
+
+@converter("MulNoNan")
+def multiply_unless_by_zero(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    return net.where(net.equal(b, 0), 0, a * b)
+
+
+@converter("Xdivy", "Xlogy", "Xlog1py", arithmetic=Arithmetic.WIDE)
+def unless_first_is_zero(net: Net, node: Node, x: Operand, y: Operand) -> Operand:
+    if node.op == "Xdivy":
+        result = x / y
+    else:
+        result = x * (net.unary("LOG", y) if node.op == "Xlogy" else log_one_plus(net, node, y))
+    return net.where(net.equal(x, 0), 0, result)
+
+
+@converter("Atan2", arithmetic=Arithmetic.BOUNDED)
+def angle(net: Net, node: Node, y: Operand, x: Operand) -> Operand:
+    def has_minus_sign(value: Operand) -> Operand:
+        return (value < 0) | (1 / value < 0)
+
+    principal = net.where(net.equal(y, 0), y, net.unary("ATAN", y / x))
+    turned = net.where(has_minus_sign(y), principal - math.pi, principal + math.pi)
+    return net.where(has_minus_sign(x), turned, principal)

@@ -23,8 +23,3 @@ def extreme(net: Net, node: Node, x: Operand, axes: Operand) -> Operand:
 @converter("Mean", arithmetic=Arithmetic.BOUNDED)
 def mean(net: Net, node: Node, x: Operand, axes: Operand) -> Operand:
     return _reduce(net, node, "AVG", x, axes)
-
-
-@converter("Softmax", arithmetic=Arithmetic.BOUNDED)
-def softmax(net: Net, node: Node, x: Operand) -> Operand:
-    return net.result(net.add("softmax", net.held(x), axes=net.axes_mask(x, [-1])), x.layout)

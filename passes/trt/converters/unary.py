@@ -1,12 +1,21 @@
 """Functions of one element."""
 
-from passes.ir import Node
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from passes.ir import DType, Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import NUMBERS, Arithmetic, converter
+from passes.trt.network.registry import ANY_TYPE, NUMBERS, Arithmetic, converter, require
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+# Below this magnitude six terms of a series are exact in float32; above it, adding 1 loses little.
+_SERIES_RADIUS, _SERIES_POWERS = 0.0625, range(1, 7)
 
 
-@converter("Ceil", "Cos", "Erf", "Floor", "Round", "Sin", "Sqrt")
+@converter("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Erf", "Floor", "Sin", "Sqrt")
 def same_name(net: Net, node: Node, x: Operand) -> Operand:
     return net.unary(node.op.upper(), x)
 
@@ -16,14 +25,24 @@ def same_name_for_integers_too(net: Net, node: Node, x: Operand) -> Operand:
     return net.unary(node.op.upper(), x)
 
 
-@converter("Exp", "Log", arithmetic=Arithmetic.WIDE)
+@converter("Cosh", "Exp", "Log", "Sinh", "Tan", arithmetic=Arithmetic.WIDE)
 def same_name_with_wide_range(net: Net, node: Node, x: Operand) -> Operand:
     return net.unary(node.op.upper(), x)
+
+
+@converter("Rint", "Round")
+def round_to_even(net: Net, node: Node, x: Operand) -> Operand:
+    return net.unary("ROUND", x)
 
 
 @converter("Square", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
 def square(net: Net, node: Node, x: Operand) -> Operand:
     return x * x
+
+
+@converter("Inv", "Reciprocal", arithmetic=Arithmetic.WIDE)
+def reciprocal(net: Net, node: Node, x: Operand) -> Operand:
+    return net.unary("RECIP", x)
 
 
 @converter("Rsqrt", arithmetic=Arithmetic.WIDE)
@@ -36,11 +55,73 @@ def erfc(net: Net, node: Node, x: Operand) -> Operand:
     return 1 - net.unary("ERF", x)
 
 
-@converter("Relu", "Sigmoid", "Tanh")
+@converter("Log1p", arithmetic=Arithmetic.BOUNDED)
+def log_one_plus(net: Net, node: Node, x: Operand) -> Operand:
+    coefficients = [-((-1) ** power) / power for power in _SERIES_POWERS]
+    return _series_near_zero(net, x, coefficients, net.unary("LOG", x + 1))
+
+
+@converter("Expm1", arithmetic=Arithmetic.WIDE)
+def exp_minus_one(net: Net, node: Node, x: Operand) -> Operand:
+    coefficients = [1 / math.factorial(power) for power in _SERIES_POWERS]
+    return _series_near_zero(net, x, coefficients, net.unary("EXP", x) - 1)
+
+
+def _series_near_zero(net: Net, x: Operand, coefficients: Sequence[float], elsewhere: Operand) -> Operand:
+    """`coefficients` start at the first power."""
+    series = x * coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        series = (series + coefficient) * x
+    return net.where(net.unary("ABS", x) < _SERIES_RADIUS, series, elsewhere)
+
+
+@converter("Sigmoid", "Softsign", "Tanh")
 def activation(net: Net, node: Node, x: Operand) -> Operand:
     return net.activation(node.op.upper(), x)
+
+
+@converter("Relu", dtypes=NUMBERS)
+def relu(net: Net, node: Node, x: Operand) -> Operand:
+    return net.activation("RELU", x) if x.is_floating else net.binary("MAX", x, 0)
 
 
 @converter("Relu6")
 def relu6(net: Net, node: Node, x: Operand) -> Operand:
     return net.activation("CLIP", x, alpha=0, beta=6)
+
+
+@converter("LeakyRelu")
+def leaky_relu(net: Net, node: Node, x: Operand) -> Operand:
+    return net.activation("LEAKY_RELU", x, alpha=node.attr("alpha"))
+
+
+@converter("Elu")
+def elu(net: Net, node: Node, x: Operand) -> Operand:
+    return net.activation("ELU", x, alpha=1)
+
+
+@converter("Selu")
+def selu(net: Net, node: Node, x: Operand) -> Operand:
+    return net.activation("SELU", x, alpha=_SELU_ALPHA, beta=_SELU_SCALE)
+
+
+@converter("Softplus")
+def softplus(net: Net, node: Node, x: Operand) -> Operand:
+    # TensorRT defines it as log(exp(x) + 1), which overflows.
+    return net.activation("RELU", x) + net.activation("SOFTPLUS", -net.unary("ABS", x), alpha=1, beta=1)
+
+
+@converter("Cast", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def cast(net: Net, node: Node, x: Operand) -> Operand:
+    source, target = node.inputs[0].dtype, node.output.dtype
+    require(source in ANY_TYPE and target in ANY_TYPE, f"it casts {source} to {target}")
+    narrows = target in (DType.FLOAT16, DType.BFLOAT16)
+    require(not (node.attr("Truncate") and narrows), "it truncates instead of rounding")
+    if source is target:
+        return x
+    if target is DType.BOOL:
+        return ~net.equal(x, 0)
+    if target is DType.UINT8 and source is not DType.BOOL:
+        whole = net.cast(x, np.int32) if x.is_floating else x
+        return whole - whole // 256 * 256
+    return net.cast(x, target.numpy if target is not DType.UINT8 else np.float32)

@@ -14,6 +14,8 @@ from passes.trt.network.operand import Layout, Operand, Size, Term, natural
 from passes.trt.network.registry import Unsupported, require
 from passes.trt.settings import EngineSettings
 
+_MAX_CONSTANT_IOTA = 4096
+
 
 class Net(Layers):
     """A TensorRT network under construction. Operation names are those of TensorRT's enums."""
@@ -54,6 +56,13 @@ class Net(Layers):
         layer = self.add("elementwise", *tensors, getattr(self.trt.ElementWiseOperation, operation))
         return self.result(layer, layout)
 
+    def equal(self, a: Term, b: Term) -> Operand:
+        return self.binary("EQUAL", a, b)
+
+    def truncate(self, x: Operand) -> Operand:
+        """Round towards zero."""
+        return self.where(x < 0, self.unary("CEIL", x), self.unary("FLOOR", x)) if x.is_floating else x
+
     def where(self, condition: Operand, a: Term, b: Term) -> Operand:
         tensors, layout = self.aligned([condition, *self._typed(a, b)])
         return self.result(self.add("select", *tensors), layout)
@@ -82,8 +91,10 @@ class Net(Layers):
     def size(self, x: Operand, axis: int) -> Size:
         if (known := x.shape[axis]) is not None:
             return known
-        held = self.result(self.add("shape", self.held(x)))
-        return self._entry(held, x.position(axis))
+        axis = x.axis(axis)
+        if axis not in x.unknown_sizes:
+            x.unknown_sizes[axis] = self.entry(self.result(self.add("shape", self.held(x))), x.position(axis))
+        return x.unknown_sizes[axis]
 
     def sizes(self, x: Operand) -> list[Size]:
         return [self.size(x, axis) for axis in range(x.rank)]
@@ -94,8 +105,8 @@ class Net(Layers):
             return [int(entry) for entry in x.array.flat]
         require(x.is_size, f"{what} depends on data, not only on shapes")
         count = int(np.prod([x.static_size(axis, f"the length of {what}") for axis in range(x.rank)]))
-        flat = self.cast(self.reshape(x, [count]), np.int64)
-        return [self._entry(flat, index) for index in range(count)]
+        flat = self.reshape(x, [count])
+        return [self.entry(flat, index) for index in range(count)]
 
     def vector(self, sizes: Sequence[Size]) -> Operand:
         """An int64 vector of the sizes."""
@@ -109,8 +120,23 @@ class Net(Layers):
     def minimum(self, a: Size, b: Size) -> Size:
         return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.binary("MIN", a, b)
 
-    def _entry(self, vector: Operand, index: int) -> Operand:
-        return self.result(self.add("slice", self.tensor(vector), (index,), (1,), (1,)))
+    def entry(self, vector: Operand, index: int) -> Operand:
+        """One element of an integer vector, in the form of a size."""
+        return self.slice(self.cast(vector, np.int64), [index], [1])
+
+    def iota(self, count: Size, dtype: DTypeLike) -> Operand:
+        """As `numpy.arange(count)`."""
+        if isinstance(count, int) and count <= _MAX_CONSTANT_IOTA:
+            return self.constant(np.arange(count), dtype)
+        shape, start, step = self.vector([count]), self.constant(0, np.int32), self.constant([1], np.int32)
+        layer = self.add(
+            "fill",
+            (1,),
+            self.trt.FillOperation.LINSPACE,
+            tensorrt.dtype_of(np.int32),
+            inputs=dict(enumerate(map(self.tensor, (shape, start, step)))),
+        )
+        return self.cast(self.result(layer), dtype)
 
     # Rearranging
 
@@ -181,11 +207,13 @@ class Net(Layers):
         fill: Term = 0,
     ) -> Operand:
         """Reads outside `x` follow the sample mode: FILL, REFLECT, WRAP or CLAMP."""
-        if x.rank == 0:
+        strides = strides or [1] * x.rank
+        wholes = [x.unknown_sizes.get(axis, size) for axis, size in enumerate(x.shape)]
+        if [*starts, *strides, *sizes] == [0] * x.rank + [1] * x.rank + wholes:
             return x
         layer = self.add("slice", self.held(x), (0,) * x.rank, (1,) * x.rank, (1,) * x.rank)
         layer.mode = getattr(self.trt.SampleMode, mode)
-        fields = {"start": starts, "shape": sizes, "stride": strides or [1] * x.rank}
+        fields = {"start": starts, "shape": sizes, "stride": strides}
         for index, (name, entries) in enumerate(fields.items(), 1):
             held = [entries[axis] for axis in x.layout]
             if any(isinstance(entry, Operand) for entry in held):
@@ -202,6 +230,11 @@ class Net(Layers):
         sizes = self.sizes(x)
         starts[axis], sizes[axis], strides[axis] = start, size, stride
         return self.slice(x, starts, sizes, strides)
+
+    def flip(self, x: Operand, axes: Sequence[int]) -> Operand:
+        flipped, sizes = {x.axis(axis) for axis in axes}, self.sizes(x)
+        starts = [size - 1 if axis in flipped else 0 for axis, size in enumerate(sizes)]
+        return self.slice(x, starts, sizes, [-1 if axis in flipped else 1 for axis in range(x.rank)])
 
     def pad(
         self, x: Operand, amounts: Sequence[tuple[Size, Size]], mode: str = "FILL", fill: Term = 0

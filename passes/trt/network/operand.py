@@ -45,6 +45,7 @@ class Operand:
         self.is_size = self.array is not None
         self.tensors: dict[Layout, Any] = {} if self.array is not None else {layout: source}
         self.casts: dict[np.dtype[Any], Operand] = {}
+        self.unknown_sizes: dict[int, Operand] = {}
 
     @property
     def rank(self) -> int:
@@ -77,23 +78,26 @@ class Operand:
         """Where the layout has an axis."""
         return self.layout.index(self.axis(axis))
 
+    def _is_unchanged_by(self, other: Term, neutral: int) -> bool:
+        return isinstance(other, int) and other == neutral and not self.is_floating
+
     def __add__(self, other: Term) -> Operand:
-        return self.net.binary("SUM", self, other)
+        return self if self._is_unchanged_by(other, 0) else self.net.binary("SUM", self, other)
 
     def __radd__(self, other: float) -> Operand:
-        return self.net.binary("SUM", other, self)
+        return self + other
 
     def __sub__(self, other: Term) -> Operand:
-        return self.net.binary("SUB", self, other)
+        return self if self._is_unchanged_by(other, 0) else self.net.binary("SUB", self, other)
 
     def __rsub__(self, other: float) -> Operand:
         return self.net.binary("SUB", other, self)
 
     def __mul__(self, other: Term) -> Operand:
-        return self.net.binary("PROD", self, other)
+        return self if self._is_unchanged_by(other, 1) else self.net.binary("PROD", self, other)
 
     def __rmul__(self, other: float) -> Operand:
-        return self.net.binary("PROD", other, self)
+        return self * other
 
     def __truediv__(self, other: Term) -> Operand:
         return self.net.binary("DIV", self, other)

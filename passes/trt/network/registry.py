@@ -16,7 +16,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 INTEGERS = (DType.INT32, DType.INT64)
 NUMBERS = FLOATS + INTEGERS
-ANY_TYPE = (*NUMBERS, DType.BOOL)
+# TensorRT can only cast uint8, so converters get and give such values as float32.
+ANY_TYPE = (*NUMBERS, DType.BOOL, DType.UINT8)
 
 
 class Unsupported(Exception):

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from bindings import tensorrt
 from passes.ir import DType, Function, Node, Value
 from passes.ir.shape import element_count
@@ -76,6 +78,7 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
         floats = list(itertools.compress(operands, is_float))
         net.float_type, result_type = choose_types(net.settings, node, found.arithmetic, floats)
         operands = [net.cast(x, net.float_type) if cast else x for x, cast in zip(operands, is_float)]
+    operands = [net.cast(x, np.float32) if x.dtype == np.uint8 else x for x in operands]
     try:
         outcome = found.function(net, node, *operands)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -89,6 +92,8 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
             results[index] = net.cast(
                 results[index], results[index].dtype if result_type is None else result_type
             )
+        elif value.dtype is DType.UINT8:
+            results[index] = net.cast(results[index], np.float32)
         elif value.dtype is not DType.VARIANT:
             require(can_cross(value), f"TensorRT has no {value.dtype}")
             results[index] = net.cast(results[index], value.dtype.numpy)
