@@ -1,16 +1,18 @@
 """Hooks for debugging a pipeline."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from google.protobuf import text_format
 
 from passes.formats import to_graph_def
+from passes.formats.editing import copy_model
 from passes.ir import GraphpassError, Model, Tensor
 from passes.ir.check import find_faults
 from passes.manager.context import Hook, PassRecord
 from passes.manager.errors import PassError
-from passes.manager.snapshots import snapshot, write_reproducer
+from passes.manager.reproducer import write_reproducer
 
 _DUMPED_ELEMENTS = 256
 
@@ -51,7 +53,7 @@ class Dump(Hook):
             self._write(model, record.name.partition("{")[0])
 
     def _write(self, model: Model, label: str) -> None:
-        light = snapshot(model)
+        light = copy_model(model)
         for graph in light.graphs:
             for node in graph.find("Const"):
                 if (tensor := node.output.tensor) is not None and tensor.size > _DUMPED_ELEMENTS:
@@ -63,15 +65,19 @@ class Dump(Hook):
 
 
 class Reproducer(Hook):
-    """When a pass fails, writes the model as it was before that pass, and the command that goes on."""
+    """When a pass fails, writes the model as it was before that pass, and the command that goes on.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = Path(folder)
+    `flags` are added to that command.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], flags: Sequence[str] = ()) -> None:
+        self._folder, self._flags = Path(folder), flags
         self._before = Model()
 
     def before_pass(self, model: Model, name: str) -> None:
-        self._before = snapshot(model)
+        self._before = copy_model(model)
 
     def on_failure(self, model: Model, name: str, error: Exception) -> None:
         remaining = error.remaining if isinstance(error, PassError) else name
-        error.add_note(f"To reproduce: {write_reproducer(self._folder, self._before, remaining)}")
+        command = write_reproducer(self._folder, self._before, remaining, flags=self._flags)
+        error.add_note(f"To reproduce: {command}")

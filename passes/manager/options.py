@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from passes.ir import GraphpassError
 from passes.ir.errors import suggestion
+from passes.manager.syntax import format_value
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -43,6 +44,13 @@ class Option:
         """What it takes, in words."""
         item = " or ".join(self._choices) or _SCALARS[self._item]
         return f"a list, each item {item}" if self._is_list else item
+
+    def __str__(self) -> str:
+        if self.default is REQUIRED:
+            return f"{self.expects}; required"
+        return (
+            self.expects if self.default is None else f"{self.expects}; default {format_value(self.default)}"
+        )
 
     def convert(self, value: Any) -> Any:
         """The value in the option's own type, or ValueError."""

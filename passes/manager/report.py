@@ -27,6 +27,11 @@ class Report:
         return sum(record.seconds for record in self.passes)
 
     @property
+    def fired(self) -> Counter[str]:
+        """How often each rule fired, in all passes."""
+        return sum((record.fired for record in self.passes), Counter())
+
+    @property
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for record in self.passes for note in record.notes))
 

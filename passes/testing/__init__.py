@@ -1,0 +1,29 @@
+"""Testing a pass against TensorFlow. Names resolve on first use, as `graphs` needs Hypothesis."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bindings import require
+
+if TYPE_CHECKING:
+    from passes.testing.case import GraphCase
+    from passes.testing.equivalence import assert_equivalent
+    from passes.testing.generate.strategy import graphs
+    from passes.verify.tolerance import Tolerance
+
+__all__ = ["GraphCase", "Tolerance", "assert_equivalent", "graphs"]
+
+_HOMES = {
+    "GraphCase": "testing.case",
+    "Tolerance": "verify.tolerance",
+    "assert_equivalent": "testing.equivalence",
+    "graphs": "testing.generate.strategy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'passes.testing' has no attribute {name!r}")
+    if name == "graphs":
+        require("hypothesis", "Generating graphs", "test")
+    return getattr(importlib.import_module(f"passes.{_HOMES[name]}"), name)

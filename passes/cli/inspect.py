@@ -1,0 +1,55 @@
+"""`graphpass inspect`."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Option
+
+from passes.cli import terminal
+from passes.cli.options import ModelPath, Reading
+
+_MAX_OPS = 30
+
+
+def inspect(
+    model: ModelPath,
+    reading: Reading,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
+) -> None:
+    """Show a model's signatures, ops, weights and engines."""
+    from passes.cli.source import read_source
+    from passes.cli.summary import summarize
+
+    source = read_source(model, reading)
+    source.fix_shapes()
+    summary = summarize(source.model)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _print_summary(summary)
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    from passes.ir.shape import format_shape
+
+    tags = f" (tags: {', '.join(summary['tags'])})" if summary["tags"] else ""
+    counts = [terminal.counted(summary[f"{noun}s"], noun) for noun in ("node", "function", "variable")]
+    terminal.say(
+        f"{summary['format']}{tags}: {', '.join(counts)}, {summary['weight_bytes'] / 1e6:.1f} MB of weights\n"
+    )
+    ports = [
+        (key, side[:-1], name, port["dtype"], format_shape(port["shape"]), port["tensor"])
+        for key, signature in summary["signatures"].items()
+        for side in ("inputs", "outputs")
+        for name, port in signature[side].items()
+    ]
+    terminal.table(["signature", "", "key", "type", "shape", "tensor"], ports)
+    ops = list(summary["ops"].items())
+    terminal.table(["op", "nodes>"], ops[:_MAX_OPS])
+    if len(ops) > _MAX_OPS:
+        terminal.say(f"and {len(ops) - _MAX_OPS} rarer ops, which --json lists\n")
+    if engines := summary["engines"]:
+        rows = [(each["node"], each["precision"], each["nodes"], len(each["plans"])) for each in engines]
+        terminal.table(["engine", "precision", "nodes>", "plans>"], rows)
+    if summary["unknown_ops"]:
+        terminal.say(f"ops that stock TensorFlow lacks: {terminal.abridged(summary['unknown_ops'])}")

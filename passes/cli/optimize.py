@@ -1,0 +1,29 @@
+"""`graphpass optimize`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from passes.cli import terminal
+from passes.cli.options import Comparing, ModelPath, Reading, Rewriting
+
+OUTPUT_HELP = "Where the model goes. A name that ends in .pb or .pbtxt freezes it to a GraphDef."
+
+
+def optimize(
+    model: ModelPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help=OUTPUT_HELP)],
+    options: Rewriting,
+    reading: Reading,
+    comparing: Comparing,
+) -> None:
+    """Run a pipeline of passes on a model."""
+    from passes.cli.rewriting import Job, print_passes
+
+    with terminal.progress() as progress:
+        job = Job(model, output, reading, options, comparing, progress)
+        job.prepare(fix_shapes=True)
+        report = job.pipeline.run(job.model, hooks=job.hooks)
+        print_passes(report)
+        job.finish(report, report.to_json())

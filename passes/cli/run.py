@@ -1,0 +1,144 @@
+"""`graphpass run`."""
+
+import io
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from passes.cli import terminal
+from passes.cli.groups import comma_separated
+from passes.cli.options import Feeds, Force, ModelPath, Plugins, Reading
+
+if TYPE_CHECKING:
+    from passes.cli.source import Source
+    from passes.trt.serving import Statistics
+
+# An engine specializes its kernels and records a CUDA graph in the first calls of a shape.
+_WARM_UP_CALLS = 5
+_TIMING_SECONDS = 2.0
+_SHOWN_VALUES = 4
+
+
+def run(
+    model: ModelPath,
+    reading: Reading,
+    feed: Feeds = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="OUT.npz", help="Save the outputs under their keys.")
+    ] = None,
+    force: Force = False,
+    plugin: Plugins = None,
+    strict: Annotated[bool, Option("--strict", help="Fail if an engine cannot run.")] = False,
+    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="Keep what is built on first use.")] = None,
+    repeats: Annotated[int, Option(min=0, metavar="N", help="Further calls to time; 0 for none.")] = 20,
+) -> None:
+    """Run a model, by its engines where they can run. Inputs with a --shape and no --feed are made up."""
+    from passes.cli.source import check_file, read_source
+    from passes.formats import source_of, write_file
+    from passes.ir.shape import format_shape
+    from passes.manager.plugins import load_installed_plugins, load_plugin
+    from passes.trt.serving import FallbackWarning, load
+
+    load_installed_plugins()
+    for each in plugin or ():
+        load_plugin(each)
+    with terminal.progress() as progress, warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        progress(f"reading {model}")
+        source = read_source(model, reading)
+        if output is not None:
+            check_file(output, source_of(source.model).files, force)
+        source.announce_interface()
+        key = _signature_key(source)
+        inputs = _inputs(source, key, feed)
+
+        progress("running")
+        is_whole = not (reading.inputs or reading.outputs)
+        tags = comma_separated(reading.tags)
+        path = source_of(source.model).path or model
+        served = load(path if is_whole else source.model, strict=strict, cache_dir=cache_dir, tags=tags)
+        signature = served.signatures[key]
+        results = signature(**inputs)
+        statistics = served.statistics
+        rows = [(name, x.dtype, format_shape(x.shape), _preview(x)) for name, x in results.items()]
+        terminal.table(["output", "type", "shape", "values"], rows)
+        terminal.say(_path_taken(statistics, signature.needs_tensorflow))
+        if output is not None:
+            write_file(output, _archive(results))
+            terminal.say(f"wrote {output}")
+        if repeats:
+            progress("timing")
+            terminal.say(_latency(lambda: signature(**inputs), repeats))
+
+
+def _signature_key(source: "Source") -> str:
+    from passes.formats.meta_graph.signatures import DEFAULT_KEY
+    from passes.ir import GraphpassError
+
+    keys = list(source.model.signatures)
+    if len(keys) > 1 and DEFAULT_KEY not in keys:
+        raise GraphpassError(f"choose one of the signatures with --signature: {', '.join(keys)}")
+    return keys[0] if len(keys) == 1 else DEFAULT_KEY
+
+
+def _inputs(source: "Source", key: str, feed: list[str] | None) -> Mapping[str, Any]:
+    from passes.cli.comparing import trials_for
+    from passes.ir import GraphpassError
+
+    feeds = source.read_feeds(feed)
+    fed, shaped = source.by_key(key, feeds), source.by_key(key, source.shapes)
+    lacking = [name for name in source.model.signatures[key].inputs if name not in fed]
+    if missing := [name for name in lacking if name not in shaped]:
+        raise GraphpassError(
+            f"no value for the {'input' if len(missing) == 1 else 'inputs'} {', '.join(map(repr, missing))}: "
+            f"give --feed {missing[0]}=FILE.npy, or --shape {missing[0]}=SHAPE for made-up values"
+        )
+    if lacking:
+        terminal.say(f"made-up values for {terminal.abridged(lacking)}")
+    return next(trials_for(source, key, feeds, seed=0))[0].feeds
+
+
+def _preview(array: Any) -> str:
+    shown = [repr(item[:20]) if isinstance(item, bytes) else str(item) for item in array.flat[:_SHOWN_VALUES]]
+    return " ".join(shown + ["..."] * (array.size > _SHOWN_VALUES))
+
+
+def _path_taken(statistics: "Statistics", needs_tensorflow: str | None) -> str:
+    if not (statistics.engine_calls or statistics.plugin_calls):
+        return "\n".join(statistics.reasons) or "the native path ran: this call uses no engine"
+    if statistics.fallbacks:
+        return f"TensorRT and the native path both ran: {statistics}"
+    host = f"inside TensorFlow, as {needs_tensorflow}" if needs_tensorflow else "without TensorFlow"
+    return f"TensorRT ran, {host}: {statistics}"
+
+
+def _latency(call: Callable[[], object], repeats: int) -> str:
+    """Slow models get fewer calls."""
+    times: list[float] = []
+    for limit in (_WARM_UP_CALLS, repeats):
+        times = []
+        while len(times) < limit and sum(times) < _TIMING_SECONDS:
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+    median = sorted(times)[len(times) // 2]
+    return f"warm call: {median * 1e3:.3f} ms, host to host (median of {len(times)})"
+
+
+def _archive(arrays: Mapping[str, Any]) -> bytes:
+    """As `numpy.savez`, but any key is allowed and nothing is pickled."""
+    import zipfile
+
+    import numpy as np
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            # The format knows neither objects nor bfloat16.
+            portable = {"O": np.bytes_, "V": np.float32}.get(array.dtype.kind, array.dtype)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(portable, copy=False), allow_pickle=False)
+    return buffer.getvalue()

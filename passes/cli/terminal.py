@@ -1,0 +1,88 @@
+"""Printing. Names and messages are users' text: never markup, never wrapped, never control codes."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TextIO
+
+# Where standard error is no terminal, progress is a line now and then.
+_QUIET_SECONDS = 3.0
+_UNLIMITED_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    """With every character that could steer a terminal spelled out."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def say(text: str = "") -> None:
+    _write(sys.stdout, text)
+
+
+def complain(text: str) -> None:
+    _write(sys.stderr, text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def abridged(names: Sequence[str], limit: int = 8) -> str:
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest or "none"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that ends in `>` is that of a column of numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        grid.add_column(
+            heading.rstrip(">"), justify="right" if heading.endswith(">") else "left", overflow="fold"
+        )
+    for row in rows:
+        grid.add_row(*(Text(printable(f"{cell:,}" if type(cell) is int else str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    with console.capture() as capture:
+        console.print(grid)
+    lines = "".join(line.rstrip() + "\n" for line in capture.get().splitlines())
+    print(_encodable(sys.stdout, lines), flush=True)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Gives a function that tells, on standard error, what is being worked on."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        spinner = Spinner("line")
+        with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()):
+            yield lambda message: spinner.update(text=Text(printable(message)))
+        return
+
+    start = last = time.monotonic()
+
+    def tell(message: str) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= _QUIET_SECONDS:
+            last = now
+            complain(f"[{now - start:.0f} s] {message}")
+
+    yield tell
+
+
+def _write(stream: TextIO, text: str) -> None:
+    print(_encodable(stream, printable(text)), file=stream, flush=True)
+
+
+def _encodable(stream: TextIO, text: str) -> str:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

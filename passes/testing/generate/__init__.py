@@ -1,0 +1,1 @@
+"""Graphs drawn by Hypothesis and built by TensorFlow, valid by construction."""

@@ -1,0 +1,101 @@
+"""Motifs of elementwise ops and constants."""
+
+from passes.testing.generate.draft import Draft, Operand, motif, tf
+
+_ANY_TYPE = "Identity Neg Abs Square Snapshot StopGradient OnesLike ZerosLike"
+_SMOOTH = "Relu Relu6 Tanh Sigmoid Elu"
+_STEEP = "Reciprocal Sqrt Rsqrt Exp Log Floor Sign"
+_BINARY = "AddV2 Add Sub Mul Maximum Minimum SquaredDifference"
+_COMPARISONS = "Less LessEqual Greater GreaterEqual Equal NotEqual"
+
+
+def _apply(op: str, *operands: Operand) -> Operand:
+    function = getattr(tf.raw_ops, op)
+    names = function.__wrapped__.__code__.co_varnames
+    return function(**dict(zip(names, operands)))
+
+
+def _register_unary(op: str, **traits: bool) -> None:
+    @motif(op, **traits)
+    def once_or_twice(draft: Draft, x: Operand) -> Operand:
+        return _apply(op, _apply(op, x) if draft.chance() else x)
+
+
+def _register_binary(op: str, **traits: bool) -> None:
+    @motif(op, **traits)
+    def with_constants_or_partner(draft: Draft, x: Operand) -> Operand:
+        for _ in range(draft.integer(1, 2)):
+            y = draft.constant_for(x) if draft.chance() else draft.partner(x)
+            y = tf.negative(y) if draft.integer(0, 5) == 5 else y
+            x = _apply(op, *draft.choice([(x, y), (y, x)]))
+        return x
+
+
+for _op in _ANY_TYPE.split():
+    _register_unary(_op)
+for _op in _SMOOTH.split():
+    _register_unary(_op, needs_floats=True)
+for _op in _STEEP.split():
+    _register_unary(_op, needs_floats=True, amplifies=True)
+for _op in _BINARY.split():
+    _register_binary(_op)
+_register_binary("RealDiv", needs_floats=True, amplifies=True)
+
+
+@motif("FloorDiv FloorMod", amplifies=True)
+def divide_by_constant(draft: Draft, x: Operand) -> Operand:
+    return _apply(draft.choice(["FloorDiv", "FloorMod"]), x, tf.constant(draft.choice([1, 2, -3]), x.dtype))
+
+
+@motif("Pow", needs_floats=True, amplifies=True)
+def power(draft: Draft, x: Operand) -> Operand:
+    return tf.pow(x, tf.constant(draft.choice([1, 2, 0, 0.5, -1, 3]), x.dtype))
+
+
+@motif("AddN")
+def sum_of_several(draft: Draft, x: Operand) -> Operand:
+    others = [draft.choice([draft.partner, tf.zeros_like])(x) for _ in range(draft.integer(0, 2))]
+    return tf.raw_ops.AddN(inputs=[x, *others])
+
+
+@motif("Cast", amplifies=True)
+def there_and_back(draft: Draft, x: Operand) -> Operand:
+    # A float that no integer can hold casts to an undefined one.
+    integers = [] if x.dtype.is_floating and draft.special_values else [tf.int64, tf.int32]
+    between = draft.choice([x.dtype, tf.bool, *integers, *([tf.float64, tf.float16] * x.dtype.is_floating)])
+    source = (
+        tf.tanh(tf.where(tf.math.is_finite(x), x, 0)) * 4 if x.dtype.is_floating and between.is_integer else x
+    )
+    return tf.raw_ops.Cast(x=tf.raw_ops.Cast(x=source, DstT=between), DstT=x.dtype)
+
+
+@motif(f"{_COMPARISONS} LogicalNot LogicalAnd LogicalOr SelectV2", amplifies=True)
+def select(draft: Draft, x: Operand) -> Operand:
+    condition = _apply(draft.choice(_COMPARISONS.split()), x, draft.partner(x))
+    for op in draft.choice([[], ["LogicalNot"], ["LogicalNot"] * 2, ["LogicalAnd"], ["LogicalOr"]]):
+        condition = _apply(op, condition, *([] if op == "LogicalNot" else [tf.constant(draft.chance())]))
+    condition = draft.choice([condition, condition, tf.constant(True), tf.constant(False)])
+    return tf.where(condition, x, draft.choice([draft.partner, draft.constant_for])(x))
+
+
+@motif("Const Mul AddV2")
+def constant_expression(draft: Draft, x: Operand) -> Operand:
+    constant = draft.constant_for(x)
+    folded = draft.grow(constant)[0] if draft.depth == 0 and draft.chance() else constant * constant + 1
+    is_usable = folded.dtype == x.dtype and folded.shape == constant.shape
+    return x + (folded if is_usable else constant)
+
+
+@motif("Fill Shape Size Rank")
+def from_shape(draft: Draft, x: Operand) -> list[Operand]:
+    shape = tf.raw_ops.Shape(input=x, out_type=draft.choice([tf.int32, tf.int64]))
+    count = draft.choice([tf.raw_ops.Size, tf.raw_ops.Rank])(input=x)
+    filled = tf.fill(shape, tf.cast(count, x.dtype))
+    filled.set_shape(x.shape)
+    return [x + filled, shape]
+
+
+@motif("Sub Mul")
+def computed_twice(draft: Draft, x: Operand) -> Operand:
+    op, y = draft.choice(["Sub", "Mul"]), draft.partner(x)
+    return _apply(op, x, y) + _apply(op, *draft.choice([(x, y), (y, x)]))

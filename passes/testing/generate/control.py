@@ -1,0 +1,148 @@
+"""Motifs of control edges, branches, loops, functions and variables."""
+
+import contextlib
+from collections.abc import Iterator
+
+from passes.testing.generate.draft import Draft, Operand, dims_of, motif, tf
+
+
+@contextlib.contextmanager
+def _control_flow(draft: Draft, is_functional: bool) -> Iterator[None]:
+    """Choose between If and While, and Switch and Merge. What is nested follows the outermost choice."""
+    v1 = tf.compat.v1
+    switches = {True: v1.enable_control_flow_v2, False: v1.disable_control_flow_v2}
+    was_functional = v1.control_flow_v2_enabled()
+    switches[is_functional if draft.depth == 0 else was_functional]()
+    try:
+        yield
+    finally:
+        switches[was_functional]()
+
+
+def _predicate(draft: Draft) -> Operand:
+    return draft.placeholder([], tf.bool) if draft.chance() else tf.constant(draft.chance())
+
+
+def _small_number(draft: Draft, high: int) -> Operand:
+    """From 0 to `high`: a constant, or one that depends on an input."""
+    number = tf.constant(draft.integer(0, high))
+    return number * tf.cast(draft.placeholder([], tf.bool), tf.int32) if draft.chance() else number
+
+
+def _branch(draft: Draft, x: Operand) -> Operand:
+    """A branch that yields a constant is live only through a control edge."""
+    if None not in dims_of(x) and draft.integer(0, 3) == 3:
+        return tf.constant(draft.array(dims_of(x)))
+    return draft.body(x)
+
+
+def _shaped_like(y: Operand, x: Operand) -> Operand:
+    y.set_shape(x.shape)
+    return y
+
+
+def _register_conditional(ops: str, is_functional: bool) -> None:
+    @motif(ops, nests=True)
+    def conditional(draft: Draft, x: Operand) -> Operand:
+        with _control_flow(draft, is_functional):
+            y = tf.cond(_predicate(draft), lambda: _branch(draft, x), lambda: _branch(draft, x))
+        return _shaped_like(y, x)
+
+
+def _register_loop(ops: str, is_functional: bool) -> None:
+    @motif(ops, nests=True)
+    def loop(draft: Draft, x: Operand) -> list[Operand]:
+        trips = _small_number(draft, 3)
+
+        def step(index: Operand, carried: Operand, unchanged: Operand) -> tuple[Operand, ...]:
+            carried = draft.body(carried, is_loop=True)
+            return index + 1, carried + tf.abs(unchanged) if draft.chance() else carried, unchanged
+
+        with _control_flow(draft, is_functional):
+            _, y, other = tf.while_loop(lambda index, *_: index < trips, step, (0, x, draft.partner(x)))
+        return [_shaped_like(y, x), other][: draft.integer(1, 2)]
+
+
+_register_conditional("Switch Merge", is_functional=False)
+_register_conditional("If StatelessIf", is_functional=True)
+_register_loop("Enter Exit NextIteration LoopCond Switch Merge", is_functional=False)
+_register_loop("While StatelessWhile", is_functional=True)
+
+
+@motif("Case StatelessCase", nests=True)
+def case(draft: Draft, x: Operand) -> Operand:
+    with _control_flow(draft, is_functional=True):
+        y = tf.switch_case(_small_number(draft, 4) - 1, [lambda: _branch(draft, x)] * 3)
+    return _shaped_like(y, x)
+
+
+@motif("PartitionedCall StatefulPartitionedCall", nests=True)
+def call(draft: Draft, x: Operand) -> list[Operand]:
+    def function(used: Operand, unused: Operand) -> tuple[Operand, ...]:
+        return draft.body(used), used, tf.ones([], used.dtype)
+
+    was_in_loop, is_called_twice = draft.is_in_loop, draft.chance()
+    draft.is_in_loop |= is_called_twice
+    spec = tf.TensorSpec(x.shape, x.dtype)
+    traced = tf.function(function, autograph=False).get_concrete_function(spec, spec)
+    draft.is_in_loop = was_in_loop
+    results = traced(x, draft.partner(x))
+    results = traced(results[0], x) if is_called_twice else results
+    return list(results[: draft.integer(1, 3)])
+
+
+@motif("NoOp Identity")
+def control_edges(draft: Draft, x: Operand) -> Operand:
+    nearby = [y for y in draft.operands if y.graph is tf.compat.v1.get_default_graph()] or [tf.identity(x)]
+    sources = [draft.choice(nearby).op for _ in range(draft.integer(1, 2))]
+    with tf.control_dependencies([tf.group(*sources)] if draft.chance() else sources):
+        gated = draft.choice([tf.identity, draft.constant_for])(x)
+    return x * gated
+
+
+@motif("Assert", amplifies=True)
+def assertion(draft: Draft, x: Operand) -> Operand:
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=_predicate(draft) | draft.chance(), data=[x])]):
+        gated = draft.choice([tf.identity, draft.constant_for])(x)
+    return x + gated
+
+
+@motif("CheckNumerics", needs_floats=True, amplifies=True)
+def check_numerics(draft: Draft, x: Operand) -> Operand:
+    checked = tf.debugging.check_numerics(x, "not finite")
+    return tf.zeros_like(checked) if draft.chance() else checked
+
+
+@motif("VarHandleOp ReadVariableOp")
+def stored_variable(draft: Draft, x: Operand) -> Operand:
+    value = draft.array([size or 1 for size in dims_of(x)][-1:])
+    handle = _new_variable(draft, value.shape)
+    draft.variables[handle.op.name] = value
+    return x * _read(handle, x, value.shape)
+
+
+@motif("VarHandleOp ReadVariableOp AssignVariableOp AssignAddVariableOp")
+def written_variable(draft: Draft, x: Operand) -> Operand:
+    """Two reads that look alike, with a write between them."""
+    if draft.is_in_loop:
+        # Iterations overlap, so their writes would race.
+        return tf.identity(x)
+    handle = _new_variable(draft, x.shape)
+    with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=handle, value=x)]):
+        first = _read(handle, x, x.shape)
+    with tf.control_dependencies([first.op]):
+        write = tf.raw_ops.AssignAddVariableOp(resource=handle, value=tf.ones_like(x))
+    with tf.control_dependencies([write]):
+        return _read(handle, x, x.shape) + first
+
+
+def _new_variable(draft: Draft, shape: object) -> Operand:
+    with draft.outermost():
+        name = draft.graph.unique_name("variable")
+        return tf.raw_ops.VarHandleOp(dtype=draft.dtype, shape=shape, shared_name=name, name=f"{name}/")
+
+
+def _read(handle: Operand, x: Operand, shape: object) -> Operand:
+    value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=x.dtype)
+    value.set_shape(shape)
+    return value

@@ -1,0 +1,153 @@
+"""Running two models on the same inputs, and what that proves."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from passes.ir import Array, Model, Node
+from passes.verify.pairing import Pairing, pair
+from passes.verify.subject import Rejected, Result, Subject, Trial
+from passes.verify.tolerance import Tolerance, difference, is_all_nan, relative_error
+
+# How often the original runs again, to learn which of its outputs are random.
+_REPEATS = 4
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The trials that led up to it, of which the last fails, and the original's results for them."""
+
+    trials: Sequence[Trial]
+    expected: Sequence[Result]
+    description: str
+
+    @property
+    def is_lost_error(self) -> bool:
+        return isinstance(self.expected[-1], Rejected)
+
+
+@dataclass
+class Comparison:
+    """`compared` counts the output tensors that agreed and could have disagreed."""
+
+    compared: int = 0
+    largest_error: float = 0.0
+    mismatch: Mismatch | None = None
+    # What was left out, and why.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_verified(self) -> bool:
+        return self.mismatch is None and self.compared > 0
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def compare(
+    original: Subject,
+    other: Subject,
+    attempts: Iterable[Iterable[Sequence[Trial]]],
+    tolerance: Tolerance | None = None,
+    same_errors: bool = False,
+) -> Comparison:
+    """Stops at the first mismatch.
+
+    `attempts` has, for each signature, batches of trials: the first that proves anything is the last to
+    run. With `same_errors`, the other model must also reject what the original rejects.
+    """
+    comparison = Comparison()
+    for batches in attempts:
+        before = comparison.compared
+        for trials in batches:
+            expected = _repeatable_results(original, trials, comparison)
+            judge(comparison, original.model, other, trials, expected, tolerance, same_errors)
+            if comparison.mismatch is not None:
+                return comparison
+            if comparison.compared > before:
+                break
+    return comparison
+
+
+def judge(
+    comparison: Comparison,
+    original: Model,
+    other: Subject,
+    trials: Sequence[Trial],
+    expected: Sequence[Result],
+    tolerance: Tolerance | None,
+    same_errors: bool,
+) -> None:
+    """Add to the comparison how the other model does on trials of one signature."""
+    signature = trials[0].signature
+    where = f"signature {signature!r}: " if len(original.signatures) > 1 else ""
+    if (pairing := pair(original, other.model, signature)) is None:
+        comparison.mismatch = Mismatch(trials, expected, f"the signature {signature!r} is missing")
+        return
+    for key in trials[0].feeds.keys() - pairing.inputs.keys():
+        comparison.note(f"{where}only the original has the input {key!r}")
+    results = other.run([translated(trial, pairing) for trial in trials])
+    for count, (want, got) in enumerate(zip(expected, results), 1):
+        if isinstance(want, Rejected):
+            comparison.note(f"{where}the original fails on some inputs: {want.reason}")
+            problem = None
+            if same_errors and not isinstance(got, Rejected):
+                problem = f"it accepts inputs that the original rejects ({want.reason})"
+        elif isinstance(got, Rejected):
+            problem = f"it fails where the original does not: {got.reason}"
+        else:
+            problem = _first_problem(comparison, want, got, pairing, tolerance, where)
+        if problem is not None:
+            comparison.mismatch = Mismatch(trials[:count], expected[:count], where + problem)
+            return
+
+
+def translated(trial: Trial, pairing: Pairing) -> Trial:
+    feeds = {pairing.inputs[key]: array for key, array in trial.feeds.items() if key in pairing.inputs}
+    return Trial(pairing.signature, feeds)
+
+
+def _first_problem(
+    comparison: Comparison,
+    expected: Mapping[str, Array],
+    results: Mapping[str, Array],
+    pairing: Pairing,
+    tolerance: Tolerance | None,
+    where: str,
+) -> str | None:
+    for key, want in expected.items():
+        if key not in pairing.outputs:
+            return f"the output {key!r} is missing"
+        got = results[pairing.outputs[key]]
+        if (problem := difference(want, got, tolerance)) is not None:
+            return f"the output {key!r} {problem}"
+        if want.size == 0 or is_all_nan(want):
+            comparison.note(
+                f"{where}the output {key!r} was {'all NaN' if want.size else 'empty'} on some inputs"
+            )
+        else:
+            comparison.compared += 1
+            comparison.largest_error = max(comparison.largest_error, relative_error(want, got))
+    return None
+
+
+def _repeatable_results(original: Subject, trials: Sequence[Trial], comparison: Comparison) -> list[Result]:
+    """The original's results, less the outputs that change from one run to the next."""
+    results = original.run(trials)
+    ops = sorted({node.op for graph in original.model.graphs for node in graph if _is_random(node)})
+    random: set[str] = set()
+    for _ in range(_REPEATS if ops else 0):
+        for first, again in zip(results, original.run(trials)):
+            if not isinstance(first, Rejected) and not isinstance(again, Rejected):
+                random.update(key for key in first if difference(first[key], again[key]))
+    for key in sorted(random):
+        comparison.note(f"the output {key!r} is random ({', '.join(ops)}), so it was not compared")
+    return [
+        result if isinstance(result, Rejected) else {key: result[key] for key in result if key not in random}
+        for result in results
+    ]
+
+
+def _is_random(node: Node) -> bool:
+    definition = node.definition
+    return node.op == "Timestamp" or (definition is not None and "seed2" in definition.attr_types)
