@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from passes.core._algebra.affine import Chain, chain_after, chain_before
-from passes.core._algebra.linear import LINEAR_OPS, Channels, Linear, as_linear
+from passes.core._algebra.affine import BATCH_NORMS, Chain, chain_after, chain_before
+from passes.core._algebra.linear import LINEAR_OPS, Channels, Linear, as_linear, group_count
 from passes.ir import Array, DType, Model, Node, Value, is_pure
 from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
 
@@ -34,7 +34,7 @@ def fold_into_weights(build: Builder) -> Outcome:
     early = _moves_before_bias(after)
     result = _moved(build, build.like(node, *inputs), after.moves[:early])
     if bias.any():
-        result = _add_bias(build, result, bias, linear.outputs)
+        result = _add_bias(build, result, bias, linear.outputs, _bias_format(linear, after, result))
     return build.graph.replace(after.end.node, _moved(build, result, after.moves[early:]))
 
 
@@ -44,7 +44,7 @@ def _is_settled(linear: Linear, after: Chain) -> bool:
         return not after.steps
     if after.affine.scales or not after.affine.shifts or _moves_before_bias(after) != len(after.moves):
         return False
-    return after.steps[0].op == "BiasAdd" or _bias_format(after.end, linear.outputs) is None
+    return after.steps[0].op == "BiasAdd" or _bias_format(linear, after, after.end) is None
 
 
 def _moves_before_bias(after: Chain) -> int:
@@ -84,9 +84,14 @@ def _moved(build: Builder, value: Value, moves: list[Node]) -> Value:
     return value
 
 
-def _bias_format(value: Value, channels: Channels) -> str | None:
+def _bias_format(linear: Linear, after: Chain, value: Value) -> str | None:
     """The `data_format` with which BiasAdd finds the channels, if there is one."""
-    shape = value.shape or ()
+    if linear.node.op == "Conv2D" and (groups := group_count(linear.node)) != 1:
+        # TensorFlow fuses a BiasAdd, as it does a batch normalization, into a kernel that refuses groups.
+        was_fused = bool(after.steps) and after.steps[0].op in ("BiasAdd", *BATCH_NORMS)
+        if groups is not None or not was_fused:
+            return None
+    shape, channels = value.shape or (), linear.outputs
     if len(shape) < 2 or shape[channels.axis] != channels.count:
         return None
     if channels.axis == -1:
@@ -94,8 +99,10 @@ def _bias_format(value: Value, channels: Channels) -> str | None:
     return "NCHW" if len(shape) > 3 and channels.axis == 1 - len(shape) else None
 
 
-def _add_bias(build: Builder, value: Value, bias: Array, channels: Channels) -> Value:
-    if (data_format := _bias_format(value, channels)) is not None:
+def _add_bias(
+    build: Builder, value: Value, bias: Array, channels: Channels, data_format: str | None
+) -> Value:
+    if data_format is not None:
         return build.op("BiasAdd", value, build.constant(bias), data_format=data_format)
     return build.op(
         "AddV2", value, build.constant(bias.reshape(channels.sizes + (1,) * (-1 - channels.axis)))

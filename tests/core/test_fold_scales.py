@@ -78,7 +78,7 @@ def test_a_chain_after_a_layer_becomes_weights_and_one_bias(name):
     result = fold(function, x)
     assert result.fired["fold_into_weights"] == 1
     assert arithmetic(result) + result.ops["BiasAdd"] == 1
-    assert result.ops["BiasAdd"] == (name != "einsum")
+    assert result.ops["BiasAdd"] == (name not in ("einsum", "grouped conv"))
 
 
 def test_batch_norm_folds_with_an_unknown_batch_into_the_form_that_tensorflow_fuses():

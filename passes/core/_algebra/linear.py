@@ -56,11 +56,22 @@ class Linear:
 def as_linear(node: Node) -> Linear | None:
     """None unless the weights are constant and the shapes agree with them."""
     linear, shape = _DESCRIBERS[node.op](node), node.output.shape
-    if linear is None or shape is None or not linear.outputs.count:
+    if linear is None or shape is None or 0 in (linear.weights.shape or ()):
         return None
     sizes, end = linear.outputs.sizes, len(shape) + linear.outputs.axis + 1
     if shape[end - 1 : end] == (linear.outputs.count,) or shape[max(end - len(sizes), 0) : end] == sizes:
         return linear
+    return None
+
+
+def group_count(convolution: Node) -> int | None:
+    """Into how many groups a Conv2D parts its input's channels, if that is known."""
+    image, weights = (value.shape for value in convolution.inputs)
+    if image is None or weights is None or not len(image) == len(weights) == 4:
+        return None
+    channels, depth = image[convolution.attr("data_format").index("C")], weights[2]
+    if isinstance(channels, int) and isinstance(depth, int) and channels and depth and channels % depth == 0:
+        return channels // depth
     return None
 
 
