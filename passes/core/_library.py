@@ -1,7 +1,7 @@
 """What the passes on functions need to know about a model's library."""
 
 from passes.ir import Function, FunctionRef, Graph, Model, Node
-from passes.ir.semantics import CALL, has_effects, is_protected
+from passes.ir.semantics import ARG, CALL, CONTROL_RET, RETVAL, has_effects, is_known_by_name, is_protected
 
 # Functions that share this attribute's value are versions of one another, chosen by device at run time.
 IMPLEMENTS = "api_implements"
@@ -12,6 +12,15 @@ _HARMLESS_IF_UNREAD = frozenset({"VarHandleOp", "ReadVariableOp"})
 def is_marked(node: Node) -> bool:
     """Whether it is a call that stands for an engine, whose function must stay as it is called."""
     return any(key.startswith("_graphpass_") for key in node.attrs)
+
+
+def is_seeded(node: Node) -> bool:
+    return bool(node.attrs.get("seed") or node.attrs.get("seed2"))
+
+
+def has_own_state(node: Node) -> bool:
+    """Whether a copy of the node would not share its state."""
+    return is_seeded(node) or (node.op not in (ARG, RETVAL, CONTROL_RET) and is_known_by_name(node))
 
 
 def function_in(node: Node, reference: object) -> Function | None:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from passes.ir import DType, Graph, Model, Node, is_pure
+from passes.ir.replace import hand_over
 from passes.ir.semantics import IN_PLACE, is_protected
 from passes.manager import Context, register_pass
 
@@ -89,16 +90,9 @@ def _can_merge(node: Node) -> bool:
 
 
 def _merge(node: Node, twin: Node) -> bool:
-    graph = node.graph
     if node.is_pinned:
         # An Identity would have to carry the name, which saves nothing over these.
         is_cheap = node.op in ("Const", "Identity", "IdentityN") or not node.outputs
-        return not is_cheap and graph.replace(node, twin.outputs)
-    for old, new in zip(node.outputs, twin.outputs):
-        for user, position in list(old.uses):
-            user.set_input(position, new)
-    for user in list(node.control_users):
-        user.add_control_input(twin)
-        user.remove_control_input(node)
-    graph.remove(node)
+        return not is_cheap and node.graph.replace(node, twin.outputs)
+    hand_over(node, twin, zip(node.outputs, twin.outputs))
     return True

@@ -14,6 +14,6 @@ _SETTLE = f"repeat{{max-rounds=30}}({_CLEAN},{_FOLD},{_ALGEBRA},hoist-invariants
 
 register_pipeline(
     "default",
-    f"prune,repeat({_SETTLE},merge-functions)",
+    f"freeze-variables,prune,repeat({_SETTLE},merge-functions)",
     "Every rewrite that keeps results, repeated until none applies.",
 )

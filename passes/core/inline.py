@@ -10,6 +10,7 @@ from passes.core._library import (
     called_function,
     functions_named_in,
     is_marked,
+    is_seeded,
     nodes_that_must_run,
 )
 from passes.core._splice import splice
@@ -125,7 +126,7 @@ def _only_forwards(function: Function) -> bool:
 
 
 def _is_lone_convolution(function: Function) -> bool:
-    """Keras compiles each grouped convolution for its gradient's sake; TensorFlow runs the op itself anywhere."""
+    """Keras compiles each grouped convolution for its gradient's sake; the op itself runs anywhere."""
     convolutions = function.find("Conv2D")
     return (
         len(convolutions) == 1
@@ -164,5 +165,5 @@ def _keep_shared_generators(
         if call_counts[name] > 1 or name in repeated:
             repeated.update([name, *callees[name]])
     for name in repeated & obstacles.keys():
-        if any(node.attrs.get("seed") or node.attrs.get("seed2") for node in model.functions[name]):
+        if any(map(is_seeded, model.functions[name])):
             obstacles[name] = obstacles[name] or "several calls share a seeded random generator"

@@ -43,25 +43,28 @@ def prune_graph(graph: Graph) -> None:
         roots += [*graph.argument_nodes, *graph.result_nodes]
     elif not (graph.outputs or graph.targets):
         return
-    needed = _with_predecessors(roots, set())
+    needed: set[Node] = set()
+    with_predecessors(roots, needed)
     spare = [node for node in graph if node not in needed]
     if not spare:
         return
     if isinstance(graph, Function):
-        _with_predecessors(nodes_that_must_run(graph), needed)
+        with_predecessors(nodes_that_must_run(graph), needed)
     elif (on_tpu := [node for node in spare if is_protected(node)]) and any(map(is_protected, needed)):
-        _with_predecessors(on_tpu, needed)
+        with_predecessors(on_tpu, needed)
     graph.remove(*[node for node in spare if node not in needed])
 
 
-def _with_predecessors(roots: Iterable[Node], found: set[Node]) -> set[Node]:
-    stack = list(roots)
+def with_predecessors(roots: Iterable[Node], found: set[Node]) -> list[Node]:
+    """Add the roots and all that they wait for to `found`; returns those that are new to it."""
+    stack, new = list(roots), []
     while stack:
         node = stack.pop()
         if node not in found:
             found.add(node)
+            new.append(node)
             stack += node.predecessors
-    return found
+    return new
 
 
 def _prune_needed_functions(model: Model) -> set[str]:

@@ -2,7 +2,7 @@
 
 from passes.ir import Model, Node, is_pure
 from passes.ir.guards import guard_of
-from passes.ir.replace import NEEDS_ANCHOR
+from passes.ir.replace import NEEDS_ANCHOR, hand_over
 from passes.ir.semantics import (
     CONTROL_FLOW,
     IN_PLACE,
@@ -104,13 +104,8 @@ def _give_name_to_producer(node: Node) -> bool:
         return False
     for source in node.control_inputs:
         producer.add_control_input(source)
-    for user, position in list(node.output.uses):
-        user.set_input(position, value)
-    for user in list(node.control_users):
-        user.add_control_input(producer)
-        user.remove_control_input(node)
     name, node.is_pinned = node.name, False
-    graph.remove(node)
+    hand_over(node, producer, [(node.output, value)])
     graph.rename(producer, name)
     producer.is_pinned, value.is_output = True, node.output.is_output
     return True

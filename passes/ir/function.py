@@ -59,6 +59,13 @@ class Function(Graph):
         self.touch(node)
         return node.output
 
+    def set_argument_shape(self, argument: Node, shape: ShapeAttr) -> None:
+        """Promise that every call passes this shape."""
+        argument.set_attr("_output_shapes", (shape,))
+        if shapes := self.attrs.get("_input_shapes"):
+            position = self.argument_nodes.index(argument)
+            self.attrs["_input_shapes"] = (*shapes[:position], shape, *shapes[position + 1 :])
+
     def remove_argument(self, position: int) -> None:
         self.remove(self.argument_nodes[position])
         del self.argument_nodes[position]

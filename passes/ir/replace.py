@@ -98,6 +98,17 @@ def bypass(node: Node) -> None:
     remove_if_unused(sources)
 
 
+def hand_over(node: Node, successor: Node, values: Iterable[tuple[Value, Value]]) -> None:
+    """Delete a node in favour of one that already waits for all that it did. `values` pairs old and new."""
+    for old, new in values:
+        for user, position in list(old.uses):
+            user.set_input(position, new)
+    for user in list(node.control_users):
+        user.add_control_input(successor)
+        user.remove_control_input(node)
+    node.graph.remove(node)
+
+
 def remove_if_unused(nodes: Iterable[Node]) -> None:
     """Remove those that are pure and unused, and whatever that leaves unused in turn."""
     stack = list(nodes)

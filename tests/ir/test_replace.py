@@ -70,7 +70,7 @@ def test_new_constants_join_the_loop_frame():
 def test_no_rule_looks_through_a_fed_tensor():
     graph = Traced(lambda x: tf.transpose(tf.transpose(x, name="inner")), x=X)
     graph.feeds["inner:0"] = X * 10
-    assert graph.rewrite("simplify-layout").ops["Transpose"] == 2
+    assert graph.rewrite("default").model.graph.node("out0").inputs[0].name == "inner:0"
 
 
 def test_a_replacement_of_another_type_is_refused():
