@@ -7,6 +7,8 @@ from typing import Any
 from passes.ir import DType, Function, FunctionRef, Node, ShapeAttr, Value
 from passes.ir.semantics import CASE, FUNCTIONAL, IF, WHILE, is_protected
 
+# TensorFlow swaps functions that implement one interface, so their signatures must stay alike.
+INTERFACE_ATTRS = ("api_implements", "api_preferred_device")
 _READ_ONLY = "_read_only_resource_inputs"
 _LOOP_SHAPES = ("output_shapes", "_output_shapes")
 
@@ -28,9 +30,12 @@ def called_functions(node: Node) -> list[Function]:
     names = node.callees
     count = len(node.inputs) - first_argument(node)
     called = [functions[name] for name in names if name in functions]
-    # TensorFlow swaps functions that implement one interface, so their signatures must stay alike.
-    fit = all(len(each.argument_nodes) == count and "api_implements" not in each.attrs for each in called)
+    fit = all(len(each.argument_nodes) == count for each in called)
     return called if fit and len(called) == len(names) else []
+
+
+def is_swappable(function: Function) -> bool:
+    return INTERFACE_ATTRS[0] in function.attrs
 
 
 def is_loop_body(node: Node, function: Function) -> bool:
@@ -68,6 +73,9 @@ def drop_inputs(node: Node, dropped: Collection[int]) -> None:
             for user, position in list(outputs[old].uses):
                 user.set_input(position, outputs[new])
         outputs = [outputs[position] for position in kept]
+        if kept != list(range(len(kept))):
+            # Its old name would now mean other tensors.
+            node.graph.rename(node, node.graph.unique_name(f"{node.name}/frozen"))
     _rewrite(node, [node.inputs[position] for position in kept], attrs, outputs)
 
 

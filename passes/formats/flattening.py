@@ -11,7 +11,7 @@ from passes.formats.meta_graph.context import MetaGraph
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.formats.source import source_of
 from passes.formats.variables.uses import VARIABLE_OPS
-from passes.ir import DType, Graph, GraphpassError, Model, Node, Signature
+from passes.ir import DType, Graph, GraphpassError, Model, Node, Signature, has_effects
 from passes.ir.semantics import CALL
 
 _INIT_NAME = "init_all_tables"
@@ -53,11 +53,11 @@ def as_graph(model: Model) -> None:
         for node in (*graph.find(*VARIABLE_OPS), *tables):
             reason = kept.get(node.name, "its value cannot be made a constant")
             raise GraphpassError(f"the model cannot be frozen: {node.name!r} is state: {reason}. {_ADVICE}")
-    if setup:
-        name = _INIT_NAME if _INIT_NAME not in graph else graph.unique_name(_INIT_NAME)
-        run.append(graph.add("NoOp", name=name, control_inputs=setup).name)
-        source.notes.append(f"Run the op {name!r} once before the outputs: it fills the graph's tables.")
+    if steps := [node for node in setup if has_effects(node)]:
+        run.append(graph.add("NoOp", name=_INIT_NAME, control_inputs=steps).name)
+        source.notes.append(f"Run the op {run[-1]!r} once before the outputs: it fills the graph's tables.")
     graph.set_interface(inputs, outputs, run)
+    graph.remove_if_unused(setup)
     if is_object_based:
         _name_after_keys(model)
     drop_functions(model, functions)
@@ -72,8 +72,12 @@ def _setup(graph: Graph, meta: MetaGraph, needed: dict[Node, None]) -> list[Node
     while count != len(chosen):
         count, used = len(chosen), ancestors([*needed, *chosen])
         for node in steps:
-            is_state = [v.node in used for v in node.inputs if v.dtype is DType.RESOURCE or v.is_ref]
-            if any(is_state) and node not in needed and not any(value.uses for value in node.outputs):
+            if node in needed or any(value.uses for value in node.outputs):
+                continue
+            state = [v.node for v in node.inputs if v.dtype in (DType.RESOURCE, DType.UNKNOWN) or v.is_ref]
+            # Without a handle to go by, a function or a custom op may reach any state by its name.
+            is_opaque = not state and (node.definition is None or (bool(node.callees) and has_effects(node)))
+            if is_opaque or any(each in used for each in state):
                 chosen[node] = None
     return list(chosen)
 

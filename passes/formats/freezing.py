@@ -48,11 +48,11 @@ def freeze(model: Model, meta: MetaGraph | None, only: Collection[str] | None = 
     uses = Uses(model)
     live = _decide(model, meta, uses, traces, only, result)
     frozen = {name: model.variables.pop(name) for name in result.names}
-    if meta is not None and objects is not None:
-        if writing := [name for name in traces if _obstacles(model, uses, name, frozen)]:
-            objects.drop_traces(writing)
-            meta.refresh_endpoints(model)
-            result.notes.append("Calling the loaded Keras model with training=True is no longer possible.")
+    writing = [name for name in traces if _obstacles(model, uses, name, frozen)]
+    if meta is not None and objects is not None and writing:
+        objects.drop_traces(writing)
+        meta.refresh_endpoints(model)
+        result.notes.append("Calling the loaded Keras model with training=True is no longer possible.")
     constants = {name: graph.value(name).tensor for name in (objects.constants if objects else ())}
     values = frozen | {name: tensor for name, tensor in constants.items() if tensor is not None}
 
@@ -104,7 +104,8 @@ def _decide(
         live = ancestors([*roots, *(graph.node(n) for name in staying for n in parts[name] if n in graph)])
         for name, tensor in model.variables.items():
             if name not in kept and name in graph:
-                if obstacle := uses.of_variable(graph.node(name), live).obstacle_for(tensor.dtype):
+                use = uses.of_variable(graph.node(name), tensor, live)
+                if obstacle := use.obstacle_for(tensor.dtype):
                     kept[name] = obstacle
     result.names = [name for name in model.variables if name not in kept and name in graph]
     return live

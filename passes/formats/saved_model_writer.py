@@ -18,7 +18,7 @@ from passes.formats.meta_graph.saver import OBJECT_GRAPH_KEY, Entry, Saved, buil
 from passes.formats.meta_graph.signatures import write_signatures
 from passes.formats.output import write_pieces
 from passes.formats.source import source_of
-from passes.formats.variables.hoisting import hoist
+from passes.formats.variables.hoisting import hoist, weight_key
 from passes.ir import DType, GraphpassError, Model, Tensor
 from passes.ir.collector import collector_paused
 
@@ -93,7 +93,9 @@ def _bring_up_to_date(model: Model, meta: MetaGraph, folder: Path, is_shared: bo
     keys = {entry.key for entry in saved.entries}
     keys.update(each.checkpoint_key for node in (stored.nodes if stored else ()) for each in node.attributes)
     keys.update(meta.checkpoint or () if is_shared else ())
-    saved.variables.update({name: Entry(name, "", tensor.dtype) for name, tensor in weights.items()})
+    saved.variables.update(
+        {name: Entry(weight_key(name), "", tensor.dtype) for name, tensor in weights.items()}
+    )
     object_graph = stored.SerializeToString(deterministic=True) if stored else None
     _add_saver(model, meta, saved, object_graph, listed)
     if keys or weights or object_graph is not None:
@@ -119,10 +121,10 @@ def _write_checkpoint(
     with CheckpointWriter(folder / CHECKPOINT_PREFIX) as writer:
         # The widest types go first, so that every weight is aligned and can be mapped without a copy.
         for name, tensor in sorted(weights.items(), key=lambda item: -item[1].dtype.numpy.itemsize):
-            writer.add(name, tensor.array)
+            writer.add(weight_key(name), tensor.array)
         if (old := meta.checkpoint) is not None:
             for key in old.in_file_order():
-                if key in keys and key not in weights:
+                if key in keys:
                     writer.copy(old, key)
         if object_graph is not None:
             writer.add(OBJECT_GRAPH_KEY, np.array(object_graph, object))

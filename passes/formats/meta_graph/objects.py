@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from passes.formats.checkpoint import Checkpoint
 from passes.formats.meta_graph.saver import OBJECT_GRAPH_KEY, Saved
+from passes.formats.variables.hoisting import weight_key
 from passes.ir import GraphpassError, Model, Tensor
 from passes.ir.schema import Proto, message_class
 
@@ -152,7 +153,7 @@ class ObjectGraph:
         numbers = {name: len(nodes) + offset for offset, name in enumerate(weights)}
         for name, tensor in weights.items():
             nodes.add(variable={"dtype": tensor.dtype, "shape": tensor.header().tensor_shape, "name": name})
-            attribute = {"name": _VALUE, "full_name": name, "checkpoint_key": name}
+            attribute = {"name": _VALUE, "full_name": name, "checkpoint_key": weight_key(name)}
             self._stored[numbers[name]] = _TrackableGraph.TrackableObject(attributes=[attribute])
         for name, captures in model.endpoints.items():
             if added := [numbers[capture] for capture in captures if capture in numbers]:

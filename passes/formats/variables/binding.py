@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from passes.formats import calls
 from passes.formats.editing import copy_function
-from passes.formats.variables.uses import FORWARDING, READING
+from passes.formats.variables.uses import ASSIGNING, FORWARDING, READING
 from passes.ir import DType, Function, Graph, GraphpassError, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
 from passes.ir.semantics import CALL, WHILE
@@ -76,6 +76,8 @@ class _Binder:
         self._bind_graph(function, {arguments[at]: variant.tensors[at] for at in reversed(positions)})
         for position in positions:
             function.remove_argument(position)
+        for key in calls.INTERFACE_ATTRS if positions else ():
+            function.attrs.pop(key, None)
 
     def _bind_graph(self, graph: Graph, roots: dict[Value, Tensor]) -> None:
         passed: dict[Node, dict[int, Tensor]] = defaultdict(dict)
@@ -112,14 +114,14 @@ def _substitute(root: Value, tensor: Tensor, passed: dict[Node, dict[int, Tensor
     readers: list[Node] = []
     for value in aliases:
         for user, position in list(value.uses):
-            if is_variable and position == 0 and user.op in READING:
+            if is_variable and position == 0 and (user.op in READING or user.op in ASSIGNING):
                 readers.append(user)
             elif is_variable and position == 0 and user.op in FORWARDING:
                 if is_handle or user.op != FORWARDING[user.op]:
                     attrs = {key: item for key, item in user.attrs.items() if key != "T" and key[0] != "_"}
                     graph.rewrite(user, FORWARDING[user.op], user.inputs, attrs)
                     aliases += user.outputs
-            elif is_handle or (not is_variable and user.op in CALL and calls.called_functions(user)):
+            elif is_handle or (not is_variable and _can_take_constants(user)):
                 passed[user][position] = tensor
                 if user.op in WHILE and user.outputs[position].uses:
                     after = graph.add("Identity", [value], name=f"{user.name}/value", control_inputs=[user])
@@ -128,6 +130,10 @@ def _substitute(root: Value, tensor: Tensor, passed: dict[Node, dict[int, Tensor
     for reader in readers:
         _make_pure(reader)
     return _skip_plain_reads(holder, readers)
+
+
+def _can_take_constants(node: Node) -> bool:
+    return node.op in CALL and any(not calls.is_swappable(each) for each in calls.called_functions(node))
 
 
 def _skip_plain_reads(holder: Node, readers: list[Node]) -> Node:
@@ -153,8 +159,9 @@ def _skip_plain_reads(holder: Node, readers: list[Node]) -> Node:
 
 def _make_pure(reader: Node) -> None:
     graph, inputs, op = reader.graph, list(reader.inputs), reader.op
-    if op == "ReadVariableOp":
-        graph.rewrite(reader, "Identity", inputs)
+    if op in ("ReadVariableOp", "Assign"):
+        graph.rewrite(reader, "Identity", inputs[:1])
+        graph.remove_if_unused(value.node for value in inputs[1:])
     elif op == "ResourceGatherNd":
         graph.rewrite(reader, "GatherNd", inputs, {"Tindices": reader.attr("Tindices")})
     elif op == "VariableShape":
@@ -169,8 +176,9 @@ def _make_pure(reader: Node) -> None:
     else:
         if guard_of(inputs[0].node).matters:
             reader.add_control_input(graph.anchor(inputs[0]))
-        if op == "DisableCopyOnRead":
+        if op in ("DisableCopyOnRead", "AssignVariableOp"):
             graph.rewrite(reader, "NoOp", ())
+            graph.remove_if_unused(value.node for value in inputs[1:])
         else:
             graph.rewrite(reader, "Const", (), _constant(Tensor.of(True)))
 

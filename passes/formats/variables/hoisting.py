@@ -1,6 +1,7 @@
 """Turning large constants into variables, which TensorFlow loads several times faster."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Container, Iterable
 
 from passes.formats import calls
@@ -13,7 +14,8 @@ from passes.ir.semantics import WHILE, is_protected
 # Marks the variables made here, with the version of this convention.
 WEIGHT_ATTR, WEIGHT_VERSION = "_graphpass_weight", 1
 
-_MIN_BYTES = 8 * 1024
+# For one constant, and for all its copies together.
+_MIN_BYTES, _MIN_TOTAL_BYTES = 1024, 8 * 1024
 # Integers are mostly sizes and indices, which TensorFlow needs to see while it builds the graph.
 _MIN_INDEX_BYTES = 1024 * 1024
 _SAMPLED_ELEMENTS = 1024
@@ -25,9 +27,29 @@ def hoist(model: Model, fixed: Iterable[str], taken: Container[str]) -> dict[str
     """Make one variable of the main graph for each distinct large constant; returns their values by name.
 
     Functions get the handles as trailing arguments, which `model.endpoints` lists. The `fixed` functions
-    cannot, and keep their constants. No variable gets a name in `taken`.
+    cannot, and keep their constants. No variable gets a checkpoint key in `taken`.
     """
     return _Hoister(model, taken).run(fixed)
+
+
+def weight_key(name: str) -> str:
+    """The checkpoint's key for a variable made here, in the form that TensorFlow 2 insists on."""
+    return f"{name}/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def _constants(graph: Graph) -> dict[Node, Tensor]:
+    """Those that could be read from a variable, and may be worth it."""
+    found = {}
+    for node in graph.find("Const"):
+        tensor = node.output.tensor
+        if tensor is None or node.is_pinned or not (tensor.dtype.is_floating or tensor.dtype.is_integer):
+            continue
+        is_index = tensor.dtype in (DType.INT32, DType.INT64)
+        if tensor.nbytes < (_MIN_INDEX_BYTES if is_index else _MIN_BYTES) or is_protected(node):
+            continue
+        if node.output.constant is not None and not tensor.is_splat and not guard_of(node).frames:
+            found[node] = tensor
+    return found
 
 
 class _Hoister:
@@ -41,7 +63,16 @@ class _Hoister:
         groups = self._groups()
         closed = self._closed(groups, set(fixed))
         functions = [model.functions[name] for name in used_functions(model) if name not in closed]
-        weights = {graph: self._weights(graph) for graph in (model.graph, *functions)}
+        constants = {graph: _constants(graph) for graph in (model.graph, *functions)}
+        copies = Counter(tensor for each in constants.values() for tensor in each.values())
+        weights = {
+            graph: {
+                node: self.variables.get(tensor) or self._add_variable(tensor)
+                for node, tensor in each.items()
+                if tensor.nbytes * copies[tensor] >= _MIN_TOTAL_BYTES
+            }
+            for graph, each in constants.items()
+        }
         sites = {graph: [n for n in graph if n.callees and n.callees[0] not in closed] for graph in weights}
 
         # The functions of one If, Case or While share their arguments, and so one ordered set of variables.
@@ -92,6 +123,7 @@ class _Hoister:
         closed.update(
             n for pair in model.header.library.gradient for n in (pair.function_name, pair.gradient_func)
         )
+        closed.update(name for name, function in model.functions.items() if calls.is_swappable(function))
         bodies, others = set[str](), set(model.endpoints)
         for graph in model.graphs:
             for node in graph:
@@ -111,25 +143,11 @@ class _Hoister:
                 pending += fresh
         return closed
 
-    def _weights(self, graph: Graph) -> dict[Node, Node]:
-        """The variable for each constant of the graph that is worth one."""
-        found = {}
-        for node in graph.find("Const"):
-            tensor = node.output.tensor
-            if tensor is None or node.is_pinned or not (tensor.dtype.is_floating or tensor.dtype.is_integer):
-                continue
-            is_index = tensor.dtype in (DType.INT32, DType.INT64)
-            if tensor.nbytes < (_MIN_INDEX_BYTES if is_index else _MIN_BYTES) or is_protected(node):
-                continue
-            if node.output.constant is not None and not tensor.is_splat and not guard_of(node).frames:
-                found[node] = self.variables.get(tensor) or self._add_variable(tensor)
-        return found
-
     def _add_variable(self, tensor: Tensor) -> Node:
         # Variables of one name are one within a session, which may hold several models.
         sample = tensor.array.flat[:: max(tensor.size // _SAMPLED_ELEMENTS, 1)].tobytes()
         name = f"graphpass_weights/{len(self.variables)}_{hashlib.sha256(sample).hexdigest()[:12]}"
-        while name in self.taken or name in self.model.graph:
+        while weight_key(name) in self.taken or name in self.model.graph:
             name += "_"
         attrs = {"dtype": tensor.dtype, "shape": ShapeAttr.of(tensor.shape), "shared_name": name}
         node = self.model.graph.add("VarHandleOp", (), {**attrs, WEIGHT_ATTR: WEIGHT_VERSION}, name=name)

@@ -1,11 +1,11 @@
 """Whether a variable is only ever read."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from passes.formats.calls import called_functions, first_argument, is_loop_body
-from passes.ir import DType, Function, Model, Node, Value
+from passes.ir import DType, Function, Model, Node, Tensor, Value
 from passes.ir.node import FED
 from passes.ir.opdefs import find_op
 from passes.ir.semantics import RETVAL, WHILE, is_protected
@@ -16,6 +16,7 @@ FORWARDING = {
     **{op: op for op in ("Identity", "Switch", "Enter")},
     **{f"Ref{op}": op for op in ("Identity", "Switch", "Enter")},
 }
+ASSIGNING = ("Assign", "AssignVariableOp")
 READING = frozenset(
     {
         "DisableCopyOnRead",
@@ -53,35 +54,37 @@ class Uses:
         for name in model.reachable_functions(model.functions):
             for node in model.functions[name].argument_nodes if name in model.functions else ():
                 if node.output.dtype is DType.RESOURCE:
-                    self._arguments[node] = self.follow(node.output)
+                    self._arguments[node] = self._follow(node.output)
         self._names = Counter(_name(node) for graph in model.graphs for node in graph.find(*VARIABLE_OPS))
 
     def of_argument(self, node: Node) -> Use:
         return self._arguments.get(node) or Use("it is passed as something else than a resource")
 
-    def of_variable(self, node: Node, live: Container[Node]) -> Use:
+    def of_variable(self, node: Node, stored: Tensor, live: Container[Node]) -> Use:
         if node.op == FED:
             return Use("it is fed")
         if self._names[_name(node)] > 1:
             return Use("several nodes share its name")
-        return Use("it belongs to a TPU cluster") if is_protected(node) else self.follow(node.output, live)
+        if is_protected(node):
+            return Use("it belongs to a TPU cluster")
+        # Many an init op runs the initializers again.
+        idle = {user for user in node.output.users if user in live and _assigns(user, stored)}
+        return self._follow(node.output, lambda user: user in live and user not in idle)
 
-    def follow(self, root: Value, live: Container[Node] | None = None) -> Use:
+    def _follow(self, root: Value, matters: Callable[[Node], bool] = bool) -> Use:
         use, aliases = Use(), [root]
         for value in aliases:
             if value.is_output and value.dtype is DType.RESOURCE and value.name in value.node.graph.outputs:
                 return Use("its handle is fetched")
             for user, position in value.uses:
-                if live is None or user in live:
-                    if not self._accept(user, position, use, aliases):
-                        return Use(use.obstacle or f"{user.written_op} may change it")
+                if matters(user) and not self._accept(user, position, use, aliases):
+                    return Use(use.obstacle or f"{user.written_op} may change it")
         return use
 
     def _accept(self, user: Node, position: int, use: Use, aliases: list[Value]) -> bool:
         is_reference = user.inputs[position].is_ref
-        if is_reference and (definition := find_op(user.written_op)) is not None and definition.inputs:
-            if not definition.inputs[min(position, len(definition.inputs) - 1)].is_ref:
-                return True
+        if is_reference and _takes_value(user, position):
+            return True
         if is_protected(user):
             use.obstacle = "a TPU cluster uses it"
             return False
@@ -111,6 +114,20 @@ class Uses:
         if user.op in WHILE:
             aliases.append(user.outputs[position])
         return True
+
+
+def _takes_value(node: Node, position: int) -> bool:
+    """Whether the op is known to get the contents of a reference at that input, and not the reference."""
+    if (definition := find_op(node.written_op)) is None or not definition.inputs:
+        return False
+    return not definition.inputs[min(position, len(definition.inputs) - 1)].is_ref
+
+
+def _assigns(node: Node, tensor: Tensor) -> bool:
+    """Whether all that the node does is to assign this very value."""
+    if node.op not in ASSIGNING or is_protected(node) or any(value.uses for value in node.outputs):
+        return False
+    return not node.inputs[1].node.control_inputs and node.inputs[1].tensor == tensor
 
 
 def _name(node: Node) -> tuple[str, str]:
