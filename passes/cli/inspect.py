@@ -16,7 +16,7 @@ def inspect(
     reading: Reading,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
-    """Show a model's signatures, ops, weights and engines."""
+    """Show a model's signatures, ops, weights, engines and TPU clusters."""
     from passes.cli.source import read_source
     from passes.cli.summary import summarize
 
@@ -51,5 +51,29 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if engines := summary["engines"]:
         rows = [(each["node"], each["precision"], each["nodes"], len(each["plans"])) for each in engines]
         terminal.table(["engine", "precision", "nodes>", "plans>"], rows)
+    if summary["tpu"] is not None:
+        _print_tpu(summary["tpu"])
     if summary["unknown_ops"]:
         terminal.say(f"ops that stock TensorFlow lacks: {terminal.abridged(summary['unknown_ops'])}")
+
+
+def _print_tpu(tpu: dict[str, Any]) -> None:
+    def place(entry: dict[str, Any], key: str) -> str:
+        return f"{entry['function']}/{entry[key]}" if entry["function"] else str(entry[key])
+
+    if clusters := tpu["clusters"]:
+        counts = ("replicas", "cores_per_replica", "nodes", "host_nodes")
+        rows = [
+            (place(c, "name"), *(c[key] for key in counts), ", ".join(c["collectives"])) for c in clusters
+        ]
+        terminal.table(["TPU cluster", "replicas>", "cores>", "nodes>", "on the host>", "collectives"], rows)
+    if shardings := tpu["shardings"]:
+        rows = [
+            (place(each, "node"), *(each[key] or "" for key in ("op", "shape", "layout", "sharding")))
+            for each in shardings[:_MAX_OPS]
+        ]
+        terminal.table(["sharded node", "op", "shape", "layout", "sharding"], rows)
+        if len(shardings) > _MAX_OPS:
+            terminal.say(f"and {len(shardings) - _MAX_OPS} more, which --json lists\n")
+    for fault in tpu["faults"]:
+        terminal.say(f"invalid: {fault}")

@@ -7,6 +7,7 @@ from passes.ir import Model, ShapeAttr, Value
 from passes.ir.opdefs import find_op
 from passes.manager.report import count_ops
 from passes.ops import infer_shapes
+from passes.tpu_partition import describe_tpu
 from passes.trt.engine_node import EngineNode, find_engines
 
 
@@ -35,6 +36,7 @@ def summarize(model: Model) -> dict[str, Any]:
             op for op in ops if not (find_op(op) or op in model.functions or op in model.templates)
         ),
         "engines": [_engine(engine) for engine in find_engines(model)],
+        "tpu": describe_tpu(model),
     }
 
 

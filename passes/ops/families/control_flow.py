@@ -89,6 +89,12 @@ def call_shape(node: Node) -> list[PartialShape]:
     return shapes
 
 
+@shape_rule("TPUPartitionedCall")
+def tpu_call_shape(node: Node) -> list[PartialShape]:
+    # The last input picks a core, and is no argument.
+    return _result_shapes(node, node.attr("f").name, node.inputs[:-1])
+
+
 @shape_rule(*IF, *CASE)
 def branch_shape(node: Node) -> list[PartialShape]:
     branches = (
