@@ -93,6 +93,7 @@ def _bring_up_to_date(model: Model, meta: MetaGraph, folder: Path, is_shared: bo
     keys = {entry.key for entry in saved.entries}
     keys.update(each.checkpoint_key for node in (stored.nodes if stored else ()) for each in node.attributes)
     keys.update(meta.checkpoint or () if is_shared else ())
+    keys.difference_update(map(weight_key, weights))
     saved.variables.update(
         {name: Entry(weight_key(name), "", tensor.dtype) for name, tensor in weights.items()}
     )
