@@ -4,7 +4,7 @@ import numpy as np
 
 from passes.core._algebra.affine import BATCH_NORMS, Chain, chain_after, chain_before
 from passes.core._algebra.linear import LINEAR_OPS, Channels, Linear, as_linear, group_count
-from passes.ir import Array, DType, Model, Node, Value, is_pure
+from passes.ir import Array, DType, Model, Node, Tensor, Value, is_pure
 from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
 
 # Weights that have other readers, or are stored as one value, grow the model when they are scaled.
@@ -18,17 +18,19 @@ def fold_into_weights(build: Builder) -> Outcome:
         return None
     if (linear := as_linear(node)) is None or (tensor := linear.weights.tensor) is None:
         return None
-    may_scale = tensor.nbytes <= _MAX_ADDED_BYTES or (linear.weights.has_one_use and not tensor.is_splat)
-    before, after = chain_before(linear, may_scale), chain_after(linear, may_scale)
+    before, after = chain_before(linear, may_scale=True), chain_after(linear, may_scale=True)
+    is_costly = tensor.nbytes > _MAX_ADDED_BYTES and (before.affine.scales or after.affine.scales)
+    if is_costly and (not linear.weights.has_one_use or tensor.is_splat):
+        before, after = chain_before(linear, may_scale=False), chain_after(linear, may_scale=False)
     if not before.steps and _is_settled(linear, after):
         return None
 
-    weights, bias = _scaled(linear, tensor.array, before, after), _bias(linear, tensor.array, before, after)
+    weights, bias = _scaled(linear, tensor, before, after), _bias(linear, tensor, before, after)
     if not np.isfinite(bias).all() or (weights is not None and not _is_finite(weights)):
         return Declined("a folded weight would not be finite")
 
     inputs = list(node.inputs)
-    inputs[linear.data_position] = _moved(build, before.end, before.moves)
+    inputs[linear.data_position] = _moved(build, before.end, before.moves[::-1])
     if weights is not None:
         inputs[linear.weights_position] = build.constant(weights)
     early = _moves_before_bias(after)
@@ -54,23 +56,25 @@ def _moves_before_bias(after: Chain) -> int:
     )
 
 
-def _scaled(linear: Linear, weights: Array, before: Chain, after: Chain) -> Array | None:
+def _scaled(linear: Linear, weights: Tensor, before: Chain, after: Chain) -> Array | None:
     """The weights in one new array, or None if they stay as they are."""
     result = None
     for channels, affine in ((linear.inputs, before.affine), (linear.outputs, after.affine)):
         if channels is not None and affine.scales:
-            factor = channels.against_weights(affine.scale.astype(weights.dtype), weights.ndim)
-            result = np.multiply(weights if result is None else result, factor, out=result, order="C")
+            factor = channels.against_weights(affine.scale.astype(weights.dtype.numpy), len(weights.shape))
+            result = np.multiply(weights.array if result is None else result, factor, out=result, order="C")
     return result
 
 
-def _bias(linear: Linear, weights: Array, before: Chain, after: Chain) -> Array:
+def _bias(linear: Linear, weights: Tensor, before: Chain, after: Chain) -> Array:
     bias = after.affine.shift
     if linear.inputs is not None and before.affine.shifts:
-        axes, shift = list(range(weights.ndim)), before.affine.shift
-        response = np.einsum(weights, axes, shift, linear.inputs.weight_axes, linear.outputs.weight_axes)
+        axes, shift = list(range(len(weights.shape))), before.affine.shift
+        response = np.einsum(
+            weights.array, axes, shift, linear.inputs.weight_axes, linear.outputs.weight_axes
+        )
         bias = bias + response.reshape(-1) * after.affine.scale
-    return bias.astype(weights.dtype)
+    return bias.astype(weights.dtype.numpy)
 
 
 def _is_finite(weights: Array) -> bool:

@@ -11,6 +11,8 @@ _NEUTRAL = {
     **dict.fromkeys(("Mul", "RealDiv", "Div", "FloorDiv", "TruncateDiv", "Pow", "LogicalAnd"), 1),
 }
 _NEUTRAL_FOR_FLOATS = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div"})
+_ADD = "Add|AddV2"
+_SHIFTED = Op(f"{_ADD}|Sub", "x", Const("first"), name="shift", single_use=True)
 _INVOLUTIONS = "Neg|LogicalNot|Invert|Conj"
 _NEVER_NEGATIVE_ZERO = frozenset({"Abs", "Exp", "Sigmoid", "Softmax", "Square", "SquaredDifference"})
 _OPPOSITES = {"Equal": "NotEqual", "Less": "GreaterEqual", "Greater": "LessEqual"}
@@ -63,6 +65,17 @@ def drop_sum_of_one(build: Builder, x: Value) -> Outcome:
 @rule(Op("Add|AddV2|Sub", "x", Op("Neg", "y")))
 def absorb_negation(build: Builder, x: Value, y: Value) -> Outcome:
     return build.op("AddV2" if build.node.op == "Sub" else "Sub", x, y) if x.dtype in _COMMON_TYPES else None
+
+
+@rule(Op(_ADD, Op("Mul", _SHIFTED, Const("factor"), single_use=True), Const("last")))
+def combine_integer_terms(
+    build: Builder, x: Value, shift: Node, first: Array, factor: Array, last: Array
+) -> Outcome:
+    """`(n - 1) * 2 + 2`, the size of a transposed convolution, is `n * 2`, also where it wraps."""
+    if x.dtype not in (DType.INT32, DType.INT64) or first.ndim or factor.ndim or last.ndim:
+        return None
+    offset = (np.subtract if shift.op == "Sub" else np.add)(last, np.multiply(first, factor))
+    return build.op("AddV2", build.op("Mul", x, build.constant(factor)), build.constant(offset))
 
 
 @rule(Op("Square", Op("Sub", "x", "y", single_use=True)))
@@ -141,6 +154,7 @@ _RULES = (
     drop_op_on_equal_operands,
     drop_sum_of_one,
     absorb_negation,
+    combine_integer_terms,
     fuse_squared_difference,
     invert_comparison,
     resolve_select,

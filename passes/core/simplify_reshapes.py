@@ -4,12 +4,13 @@ import numpy as np
 
 from passes.core._algebra import elementwise
 from passes.core._algebra.facts import apply_to_pure_nodes, same_shape
-from passes.ir import Model, Node, Shape, Value
+from passes.ir import Model, Node, Shape, Value, is_pure
 from passes.ir.shape import product
 from passes.manager import Builder, Context, Declined, Op, Outcome, register_pass, rule
 
 _RESHAPES = "Reshape|Squeeze|ExpandDims"
-_ELEMENTWISE = "|".join(sorted((elementwise.EXACT | elementwise.APPROXIMATE) - {"Identity", "Cast"}))
+_ELEMENTWISE = (elementwise.EXACT | elementwise.APPROXIMATE) - {"Identity", "Cast"}
+_MAX_ACTIVATION_OPS = 12
 
 
 def _has_definite_target(reshape: Node) -> bool:
@@ -63,14 +64,44 @@ def merge_reshapes(build: Builder, x: Value, inner: Node) -> Outcome:
     return None if target is None else build.op("Reshape", x, build.constant(np.array(target, np.int32)))
 
 
-@rule(Op(_ELEMENTWISE, Op(_RESHAPES, "x", ..., name="reshape", single_use=True)))
-def sink_reshape(build: Builder, x: Value, reshape: Node) -> Outcome:
-    """An activation fuses with the bias before it, and the reshape may then meet another."""
-    node = build.node
-    meets_reshape = node.output.has_one_use and node.output.users[0].op in _RESHAPES.split("|")
+@rule(_RESHAPES)
+def sink_reshape(build: Builder) -> Outcome:
+    """Run an activation first where it then fuses with a bias, or where the reshape meets another."""
+    reshape, x = build.node, build.node.inputs[0]
+    if not (activation := _activation(reshape.output)):
+        return None
+    last = activation[-1]
+    meets_reshape = last.output.has_one_use and last.output.users[0].op in _RESHAPES.split("|")
     if x.node.op != "BiasAdd" and not meets_reshape:
         return None
-    return build.like(reshape, build.like(node, x), *reshape.inputs[1:])
+    copies = {reshape.output: x}
+    for node in activation:
+        copies[node.output] = build.like(node, *(copies.get(value, value) for value in node.inputs))
+    return build.graph.replace(last, build.like(reshape, copies[last.output], *reshape.inputs[1:]))
+
+
+def _activation(source: Value) -> list[Node]:
+    """In order, the most elementwise ops that alone read the value, with scalars, and yield one result."""
+    nodes, longest = list[Node](), 0
+    # The values so far that are fetched or have readers yet to be seen.
+    live = [source]
+    while len(nodes) < _MAX_ACTIVATION_OPS and (node := _next_op(live, nodes)) is not None:
+        nodes.append(node)
+        live = [value for value in live if value.is_output or not set(value.users) <= set(nodes)]
+        longest = longest if live else len(nodes)
+        live.append(node.output)
+    return nodes[:longest]
+
+
+def _next_op(live: list[Value], taken: list[Node]) -> Node | None:
+    for value in live:
+        if value.node.control_users or len(value.uses) > _MAX_ACTIVATION_OPS:
+            return None
+        for node in value.users:
+            is_ready = node.op in _ELEMENTWISE and node not in taken and is_pure(node)
+            if is_ready and all(each in live or (each.tensor and each.shape == ()) for each in node.inputs):
+                return node
+    return None
 
 
 _RULES = (drop_reshape_to_same_shape, drop_broadcast_to_same_shape, merge_reshapes, sink_reshape)
@@ -81,6 +112,7 @@ def simplify_reshapes(model: Model, context: Context) -> None:
     """Cancel and merge Reshape, Squeeze, ExpandDims and BroadcastTo.
 
     Values and shapes stay the same, for empty tensors too. A reshape that could fail on some input stays.
+    An activation moves ahead of a reshape to join the bias before it.
 
     Example: `Squeeze(Relu(ExpandDims(x, 1)), [1])` becomes `Relu(x)`.
     """

@@ -2,22 +2,24 @@
 
 from passes.core._algebra.facts import apply_to_pure_nodes
 from passes.core._algebra.linear import group_count
-from passes.ir import Array, Model, Node, Value
-from passes.manager import Builder, Const, Context, Either, Op, Outcome, register_pass, rule
+from passes.ir import Model, Node, Value
+from passes.manager import Builder, Context, Either, Op, Outcome, register_pass, rule
 
 _CONVOLUTION = Op("Conv2D", name="convolution", data_format="NHWC")
 
 
-@rule(Op("Conv2D", "x", Const("weights"), dilations=(1, 1, 1, 1)))
-def use_depthwise_convolution(build: Builder, x: Value, weights: Array) -> Outcome:
+@rule(Op("Conv2D", "x", "weights", dilations=(1, 1, 1, 1)))
+def use_depthwise_convolution(build: Builder, x: Value, weights: Value) -> Outcome:
     node, groups = build.node, group_count(build.node) or 1
-    if groups == 1 or weights.shape[2] != 1 or weights.shape[3] % groups or not x.dtype.is_floating:
+    if groups == 1 or not x.dtype.is_floating or (array := weights.constant) is None:
+        return None
+    if array.shape[2] != 1 or array.shape[3] % groups:
         return None
     attrs = {name: node.attr(name) for name in ("strides", "padding", "data_format")}
     steps = {step for step, letter in zip(attrs["strides"], attrs["data_format"]) if letter in "HW"}
     if attrs["padding"] == "EXPLICIT" or len(steps) != 1:
         return None
-    by_channel = weights.reshape(*weights.shape[:2], groups, weights.shape[3] // groups)
+    by_channel = array.reshape(*array.shape[:2], groups, array.shape[3] // groups)
     return build.op("DepthwiseConv2dNative", x, build.constant(by_channel), **attrs)
 
 

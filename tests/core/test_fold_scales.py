@@ -98,6 +98,13 @@ def test_only_the_scale_passes_zero_padding():
         assert (result.ops["AddV2"], result.ops["Mul"]) == (1, 0)
 
 
+def test_a_scale_passes_reshapes_and_pads_in_order():
+    def function(x):
+        return conv(tf.pad(tf.reshape(x * numbers(3), [1, 2, 2, 3]), [[0, 0], [1, 0], [0, 2], [0, 0]]))
+
+    assert arithmetic(fold(function, ROWS)) == 0
+
+
 def test_constant_weights_on_the_left_are_scaled_by_row():
     result = fold(lambda x: (numbers(3, 4) @ (x * numbers(4, 1) + 1.0)) * numbers(3, 1), ROWS)
     assert (result.ops["Mul"], result.ops["AddV2"]) == (0, 1)

@@ -23,6 +23,7 @@ BATCHED = {"x": [None, 1, 6]}
     ("merge_reshapes", lambda x: tf.expand_dims(tf.squeeze(x, 1), 1)),
     ("merge_reshapes", lambda x: tf.expand_dims(tf.squeeze(x, 1), 0)),
     ("merge_reshapes", lambda x: tf.reshape(tf.reshape(x, [-1, 3]), [4, 3])),
+    ("sink_reshape", lambda x: tf.reshape(tf.nn.gelu(tf.squeeze(x, 1)), [-1, 3])),
     ("sink_reshape", lambda x: tf.squeeze(tf.tanh(tf.expand_dims(x, 0)), 0)),
     ("sink_reshape", lambda x: tf.nn.relu(tf.squeeze(tf.nn.bias_add(x, numbers(6)), 1))),
 )
@@ -33,6 +34,8 @@ def test_fires(label, function):
 @table(
     ("fed target", lambda x, sizes: tf.reshape(tf.reshape(x, sizes), [-1])),
     ("real broadcast", lambda x: tf.broadcast_to(x, [2, 1, 6])),
+    ("read on the way", lambda x: (y := tf.squeeze(x, 1), tf.reshape(y * tf.abs(y), [-1]))),
+    ("operand with a shape", lambda x: tf.reshape(tf.squeeze(x, 1) * numbers(6), [-1])),
     ("nothing to meet", lambda x: tf.nn.relu(tf.squeeze(x, 1))),
 )
 def test_declines(label, function):
@@ -55,6 +58,7 @@ STEPS = [
     lambda x: tf.reshape(x, [-1, 2, 3]),
     lambda x: tf.reshape(x, [tf.shape(x)[0], -1]),
     tf.abs,
+    lambda x: x * tf.sigmoid(2.0 * x),
 ]
 
 

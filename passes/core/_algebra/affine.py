@@ -44,7 +44,7 @@ class Affine(NamedTuple):
 
 @dataclass
 class Chain:
-    """Nodes beside a linear op that amount to `affine` and, in running order, the rearrangements `moves`."""
+    """Nodes beside a linear op that amount to `affine` and the rearrangements `moves`, nearest first."""
 
     # The value at the end that is furthest from the linear op.
     end: Value
@@ -52,11 +52,18 @@ class Chain:
     steps: list[Node] = field(default_factory=list)
     moves: list[Node] = field(default_factory=list)
 
+    def extend(self, step: Node, end: Value, affine: Affine, passed: list[Node]) -> None:
+        """Take in one more step, and empty `passed`, the moves on the way to it."""
+        self.end, self.affine = end, affine
+        self.steps.append(step)
+        self.moves += passed
+        passed.clear()
+
 
 def chain_after(linear: Linear, may_scale: bool) -> Chain:
     """The longest chain that alone reads the op's result."""
     channels, value = linear.outputs, linear.node.output
-    chain, moves = Chain(value, Affine.identity(channels.count)), []
+    chain, moves = Chain(value, Affine.identity(channels.count)), list[Node]()
     while is_private(value):
         [(node, position)] = value.uses
         if position == 0 and _keeps_channels(node, channels, "BatchToSpaceND"):
@@ -65,7 +72,7 @@ def chain_after(linear: Linear, may_scale: bool) -> Chain:
             step = affine_step(node, position, channels)
             if step is None or (step.scales and not may_scale):
                 break
-            chain = Chain(node.output, chain.affine.then(step), [*chain.steps, node], list(moves))
+            chain.extend(node, node.output, chain.affine.then(step), moves)
         value = node.output
     return chain
 
@@ -78,7 +85,7 @@ def chain_before(linear: Linear, may_scale: bool) -> Chain:
     while channels is not None and channels.count and value.index == 0 and is_private(value):
         node = value.node
         if _keeps_channels(node, channels, "Pad"):
-            moves.insert(0, node)
+            moves.append(node)
             may_shift, value = may_shift and node.op != "Pad", node.inputs[0]
             continue
         position = int(node.op in _ARITHMETIC and node.inputs[0].tensor is not None)
@@ -88,7 +95,7 @@ def chain_before(linear: Linear, may_scale: bool) -> Chain:
         affine, value = step.then(chain.affine), node.inputs[position]
         if np.abs(affine.shift).max() > _LARGEST_INPUT_SHIFT:
             break
-        chain = Chain(value, affine, [node, *chain.steps], list(moves))
+        chain.extend(node, value, affine, moves)
     return chain
 
 
