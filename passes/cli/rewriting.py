@@ -19,6 +19,7 @@ from passes.manager import Hook, Pipeline, Report
 from passes.manager.hooks import CheckStructure, Dump, Reproducer
 from passes.manager.plugins import load_plugin
 from passes.manager.reproducer import write_reproducer
+from passes.tpu_partition.lowering.unused import outputs_need_tpu
 from passes.verify.comparison import Mismatch
 from passes.verify.native import as_objects, has_objects, native
 
@@ -49,6 +50,8 @@ class Job:
         progress(f"reading {path}")
         self.source = read_source(path, reading)
         self.model = self.source.model
+        # Variables that a TPU cluster reads can be frozen only once it is lowered.
+        self._flattens_last = outputs_need_tpu(self.model)
         self._check_destinations()
         self.source.announce_interface()
         self._feeds = self.source.read_feeds(comparing.feed)
@@ -67,14 +70,20 @@ class Job:
         """What the output's format and `--shape` ask for, before the pipeline."""
         if fix_shapes:
             self.source.fix_shapes()
+        if not self._flattens_last:
+            self._fit_format()
+        self._start = copy_model(self.model) if self._is_verifying else self.model
+
+    def _fit_format(self) -> None:
         if self._output is not None and not formats.saves_as_saved_model(self.model, self._output):
             formats.as_graph(self.model)
         for note in formats.source_of(self.model).notes:
             terminal.say(f"note: {note}")
-        self._start = copy_model(self.model) if self._is_verifying else self.model
 
     def finish(self, passes: Report, report: Mapping[str, Any]) -> None:
         """Verify if asked, and only then write."""
+        if self._flattens_last:
+            self._fit_format()
         if self._is_verifying:
             self._verify(passes)
         if self._output is not None:

@@ -96,6 +96,9 @@ def _decide(
 
     roots = [graph.value(name).node for name in (*graph.inputs, *graph.outputs)]
     roots += [graph.node(name) for name in graph.targets if name not in optional]
+    # A TPU cluster runs as one unit, with the nodes that no output waits for.
+    if clusters := {node.attrs.get("_tpu_replicate") for node in ancestors(roots)} - {None}:
+        roots += [node for node in graph if node.attrs.get("_tpu_replicate") in clusters]
     count = -1
     # A variable that stays keeps its initializer, which may in turn run that of another.
     while count != len(kept):

@@ -102,10 +102,6 @@ def reachable(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]
     return found
 
 
-def ancestors(roots: Iterable[Node]) -> dict[Node, None]:
-    return reachable(roots, lambda node: node.predecessors)
-
-
 def descendants(roots: Iterable[Node]) -> dict[Node, None]:
     return reachable(roots, lambda node: node.successors)
 

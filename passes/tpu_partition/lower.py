@@ -39,6 +39,8 @@ def lower_tpu(model: Model, context: Context, *, widen_bfloat16: bool = False) -
 
 def _drop_unused_and_check(model: Model, context: Context) -> None:
     unused.cut_at_feeds(model)
+    if released := unused.release_collections(model):
+        context.note(f"the collections no longer list these TPU nodes: {', '.join(released)}")
     nodes, functions = unused.find_unused(model)
     ignored = {*nodes, *(node for name in functions for node in model.functions[name])}
     require_valid(model, ignored)

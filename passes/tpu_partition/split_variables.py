@@ -6,13 +6,13 @@ assignment to each shard. Both belong on the host, so a cluster's accesses move 
 
 from collections.abc import Sequence
 
+from passes.formats.editing import ancestors
 from passes.ir import DType, Graph, Node, Value
 from passes.ir.semantics import CONTROL_FLOW
 from passes.manager import Builder, Context
 from passes.ops import infer_shapes
 from passes.tpu_partition.clusters import (
     Cluster,
-    ancestors,
     final_users,
     host_predecessors,
     readers_of,

@@ -8,14 +8,13 @@ from passes.formats import graph_def_bytes
 def run_mlir(model, pipeline):
     """The MLIR text after a pipeline. A failure gives a text that starts with `// error`."""
     graph_def = tf.compat.v1.GraphDef.FromString(graph_def_bytes(model))
-    with tf.Graph().as_default():
-        tf.import_graph_def(graph_def, name="")
-    return tf.mlir.experimental.convert_graph_def(graph_def, pass_pipeline=pipeline)
+    with tf.Graph().as_default() as graph:
+        # MLIR drops what nothing reads, and its mistakes with it, so a stateful op reads each output.
+        for output in tf.import_graph_def(graph_def, return_elements=list(model.graph.outputs), name=""):
+            tf.raw_ops.Print(input=output, data=[0])
+    return tf.mlir.experimental.convert_graph_def(graph.as_graph_def(), pass_pipeline=pipeline)
 
 
-def bridge_error(model):
-    try:
-        text = run_mlir(model, "tf-replicated-clustering-bridge-v2")
-    except (tf.errors.OpError, ValueError) as error:
-        return str(error)
-    return text if text.startswith("// error") else None
+def assert_bridge_accepts(model):
+    text = run_mlir(model, "tf-replicated-clustering-bridge-v2")
+    assert "tf_device.cluster_func" in text, text[:200]

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from passes.formats.editing import ancestors
 from passes.ir import DType, Node, Value
 from passes.ir.guards import guard_of
 from passes.ir.node import FED
 from passes.ir.semantics import SWITCH, has_effects
 from passes.tpu_partition.clusters import (
     Cluster,
-    ancestors,
     descendants,
     host_predecessors,
     reachable,

@@ -1,11 +1,40 @@
 """Finding and deleting the TPU code that no output needs, which need not be valid or lowerable."""
 
+from passes.formats.editing import ancestors
+from passes.formats.meta_graph.collections import named_nodes
+from passes.formats.source import Source
 from passes.ir import Function, Graph, Model, Node, ShapeAttr
 from passes.ir.node import FED
 from passes.ir.semantics import ARG
 from passes.tpu_partition.clusters import descendants, find_clusters, reachable
 from passes.tpu_partition.markers import is_tpu_op, needs_tpu
 from passes.tpu_partition.variables import writes_variables
+
+
+def outputs_need_tpu(model: Model) -> bool:
+    """Whether TPU code would be left once everything that no output needs was dropped."""
+    needed = ancestors(model.graph.value(name).node for name in model.graph.outputs)
+    called = model.reachable_functions(name for node in needed for name in node.callees)
+    return any(
+        map(needs_tpu, [*needed, *(node for name in called for node in model.functions.get(name, ()))])
+    )
+
+
+def release_collections(model: Model) -> list[str]:
+    """Unpin the nodes that only a collection lists, where they alone keep TPU code alive."""
+    graph, meta = model.graph, model.origin.meta if isinstance(model.origin, Source) else None
+    if meta is None:
+        return []
+    listed = set(named_nodes(meta.proto, graph)).intersection(graph.targets)
+    listed.difference_update(meta.run_targets, meta.init_ops)
+    roots = [graph.value(name).node for name in (*graph.inputs, *graph.outputs)]
+    needed = ancestors([*roots, *(graph.node(name) for name in graph.targets if name not in listed)])
+    after_tpu = descendants(node for node in graph if node not in needed and needs_tpu(node))
+    released = sorted(name for name in listed if graph.node(name) in after_tpu)
+    if released:
+        meta.essential = [name for name in meta.essential if name not in released]
+        meta.unpin(model, released)
+    return released
 
 
 def cut_at_feeds(model: Model) -> None:

@@ -1,0 +1,169 @@
+"""Each graph is lowered as it is and after canonicalization, which treats variables in another way."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from passes.ir import GraphpassError
+from tests.graphs import Traced
+from tests.tpu_partition.bridge import assert_bridge_accepts
+from tests.tpu_partition.building import (
+    assert_lowers_to,
+    join,
+    ramp,
+    raw,
+    read,
+    replicate,
+    rewritten,
+    scramble,
+    tiles,
+    tilings,
+    variable,
+)
+
+W, X, Y = ramp(4, 2), ramp(4, 2, start=10), ramp(4, 2, start=50)
+# How each op changes a variable, in TensorFlow and in NumPy.
+UPDATES = {
+    "none": (lambda h, x: tf.no_op(), lambda w, x: w),
+    "assign": (lambda h, x: raw.AssignVariableOp(resource=h, value=x), lambda w, x: x),
+    "add": (lambda h, x: raw.AssignAddVariableOp(resource=h, value=x), lambda w, x: w + x),
+    "subtract": (lambda h, x: raw.AssignSubVariableOp(resource=h, value=x), lambda w, x: w - x),
+    "descend": (
+        lambda h, x: raw.ResourceApplyGradientDescent(var=h, alpha=2.0, delta=x),
+        lambda w, x: w - 2 * x,
+    ),
+}
+
+
+def updating(update, shards, wrap, inputs, cores):
+    """Each replica updates `wrap(handles)` and reads it back; afterwards the host reads every variable."""
+
+    def build(**xs):
+        handles, fills = zip(*(variable(shard, f"w{at}") for at, shard in enumerate(shards)))
+        handle = wrap(list(handles))
+
+        def computation(x):
+            with tf.control_dependencies([update(handle, x)]):
+                return scramble(read(handle))
+
+        with tf.control_dependencies(fills):
+            results = replicate(computation, [[x] for x in xs.values()], cores)
+        with tf.control_dependencies(results[0]):
+            return results, [read(each) for each in handles]
+
+    return Traced(build, **{f"x{at}": x for at, x in enumerate(inputs)})
+
+
+def assert_all_ways_give(traced, expected):
+    for pipeline in ("lower-tpu", "lower-tpu,default", "canonicalize-tpu,lower-tpu", "default,lower-tpu"):
+        assert_lowers_to(traced, expected, pipeline)
+
+
+@settings(max_examples=15)
+@given(tilings(), st.sampled_from(list(UPDATES)), st.booleans())
+def test_a_partitioned_variable_acts_as_one(tiling, name, is_replicated):
+    (update, updated), cores, inputs = UPDATES[name], tiling.cores, tiling.values(3)
+
+    def shards_of(wholes):
+        return [
+            each
+            for whole in wholes
+            for each in ([whole] * cores if is_replicated else tiles(whole, tiling.pieces))
+        ]
+
+    def wrap(handles):
+        dims = [] if is_replicated else list(tiling.pieces)
+        by_replica = [join(handles[at : at + cores], dims) for at in range(0, len(handles), cores)]
+        return raw.TPUReplicatedInput(inputs=by_replica, is_mirrored_variable=True)
+
+    traced = updating(update, shards_of(tiling.values()), wrap, inputs, cores)
+    after = [updated(w, x) for w, x in zip(tiling.values(), inputs)]
+    assert_all_ways_give(traced, [[scramble(w, np) for w in after], shards_of(after)])
+    model, report = rewritten(traced, "canonicalize-tpu")
+    assert report.passes[0].fired["split_variable"] == (name != "descend")
+    assert_bridge_accepts(model)
+
+
+SHARED = {
+    "whole": ([W], lambda handles: handles[0]),
+    "packed": ([W], lambda handles: raw.TPUReplicatedInput(inputs=handles, is_packed=True)),
+    "packed cores": (
+        [W],
+        lambda h: raw.TPUReplicatedInput(inputs=[join(h, [], is_packed=True) for _ in "ab"]),
+    ),
+    "tiled": (tiles(W, [2, 1]), lambda handles: join(handles, [2, 1])),
+}
+
+
+@pytest.mark.parametrize("sharing", SHARED)
+@pytest.mark.parametrize("name", ["none", "add"])
+def test_replicas_see_their_own_updates_of_a_shared_variable_and_the_first_is_kept(sharing, name):
+    (update, updated), (shards, wrap) = UPDATES[name], SHARED[sharing]
+    seen = [scramble(updated(W, x), np) for x in (X, Y)]
+    assert_all_ways_give(
+        updating(update, shards, wrap, [X, Y], 2), [seen, np.split(updated(W, X), len(shards))]
+    )
+
+
+def test_a_variable_is_updated_inside_a_loop():
+    def thrice(handle, x):
+        def body(i):
+            with tf.control_dependencies([raw.AssignAddVariableOp(resource=handle, value=x)]):
+                return i + 1
+
+        return tf.while_loop(lambda i: i < 3, body, [0])[0]
+
+    traced = updating(thrice, *SHARED["tiled"], [X, Y], 2)
+    assert_all_ways_give(traced, [scramble(W + 3 * X, np), scramble(W + 3 * Y, np), tiles(W + 3 * X, [2, 1])])
+
+
+def test_a_write_that_no_output_waits_for_runs_with_its_cluster():
+    def build(x):
+        handle, fill = variable(W, "w")
+        with tf.control_dependencies([fill]):
+            ((result,),) = replicate(
+                lambda y: (raw.AssignAddVariableOp(resource=handle, value=y), -y)[1], [[x]]
+            )
+        with tf.control_dependencies([result]):
+            return read(handle)
+
+    assert_all_ways_give(Traced(build, x=X), [W + X])
+
+
+def test_the_host_reads_and_writes_a_partitioned_variable_around_a_cluster():
+    def build():
+        handles, fills = zip(*(variable(tile, f"w{at}") for at, tile in enumerate(tiles(W, [2, 1]))))
+        with tf.control_dependencies(fills):
+            whole = join(list(handles), [2, 1])
+        ((result,),) = replicate(scramble, [[read(whole)]], 2)
+        with tf.control_dependencies([raw.AssignVariableOp(resource=whole, value=result)]):
+            return [read(handle) for handle in handles]
+
+    traced = Traced(build)
+    assert_all_ways_give(traced, tiles(scramble(W, np), [2, 1]))
+    model, report = rewritten(traced, "canonicalize-tpu")
+    assert report.passes[0].fired["split_variable"] == 2
+    assert_bridge_accepts(model)
+
+
+def test_the_host_cannot_use_a_tiled_variable_as_one_handle():
+    def build():
+        whole = join([variable(W, name)[0] for name in "ab"], [2, 1])
+        return raw.ResourceGather(resource=whole, indices=[5], dtype=tf.float32)
+
+    with pytest.raises(GraphpassError, match=r"'pin'.*'ResourceGather' needs it whole"):
+        rewritten(Traced(build), "lower-tpu")
+
+
+def test_a_written_variable_may_enter_a_cluster_in_one_way_only():
+    def build(x):
+        handles = [variable(W, name)[0] for name in "ab"]
+        mirrored = raw.TPUReplicatedInput(inputs=handles, name="mirrored")
+        return replicate(
+            lambda y: [read(handles[0]), raw.AssignVariableOp(resource=mirrored, value=y)], [[x], [x]]
+        )
+
+    with pytest.raises(GraphpassError, match=r"'mirrored'.*another way"):
+        rewritten(Traced(build, x=X), "lower-tpu")
