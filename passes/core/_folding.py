@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from passes.ir import Array, DType, Model, Node, Tensor, Value, is_pure
 from passes.ir.shape import element_count
 from passes.manager import Builder, Declined, Outcome
-from passes.ops import CannotEvaluate
+from passes.ops import CannotEvaluate, has_kernel
+from passes.ops.numerics import compact
 
 MAX_BYTES = 1 << 16
 MAX_GROWTH = 1 << 17
@@ -20,6 +21,8 @@ _SPLAT_FACTOR = 16
 _MAX_SPLAT_INPUT = 1 << 24
 # Small constants may also grow by this fraction of the large ones.
 _WEIGHT_SHARE = 1 / 16
+# A weight that is cut into more pieces than this is not looked into.
+_MAX_PIECES = 64
 
 
 def constant_inputs(node: Node) -> list[Tensor] | None:
@@ -34,12 +37,12 @@ def constant_inputs(node: Node) -> list[Tensor] | None:
     return tensors if all(value.dtype.has_numpy for value in node.outputs) else None
 
 
-def wanted_outputs(node: Node) -> list[Value]:
+def _wanted_outputs(node: Node) -> list[Value]:
     """The outputs that a replacement has to provide."""
     return [value for value in node.outputs if node.is_pinned or value.is_used] or [node.output]
 
 
-def stored_bytes(tensor: Tensor) -> int:
+def _stored_bytes(tensor: Tensor) -> int:
     """About how much room it takes in a file."""
     if tensor.dtype is DType.STRING:
         return sum(len(item) + 2 for item in tensor.array.flat[: 1 if tensor.is_splat else None])
@@ -68,24 +71,24 @@ class Folder:
         if any(tensor.nbytes > _MAX_SPLAT_INPUT and tensor.is_splat for tensor in inputs.values()):
             return Declined("an input is too large")
         freed = [tensor for value, tensor in inputs.items() if _only_read_by(value, node)]
-        weights = sum(tensor.size for tensor in freed if not tensor.is_splat)
+        weights = sum(tensor.size for value, tensor in inputs.items() if _is_used_up(value, tensor, node))
         largest = max(element_count(value.shape) or 0 for value in node.outputs)
-        if largest > weights and largest * node.output.dtype.numpy.itemsize > self._max_bytes * _SPLAT_FACTOR:
+        if largest > weights and largest * _item_bytes(node, arrays) > self._max_bytes * _SPLAT_FACTOR:
             return Declined("the result is too large")
         try:
             results = evaluate(node, arrays)
         except CannotEvaluate as error:
             return Declined(str(error))
 
-        tensors = {value: Tensor.of(results[value.index], value.dtype) for value in wanted_outputs(node)}
+        tensors = {value: Tensor.of(results[value.index], value.dtype) for value in _wanted_outputs(node)}
         only_changes_form = sum(tensor.size for tensor in tensors.values()) <= weights
         if not only_changes_form and (refusal := self._spend(list(tensors.values()), freed)):
             return refusal
         return [build.constant(tensors[value]) if value in tensors else None for value in node.outputs]
 
     def _spend(self, results: list[Tensor], freed: list[Tensor]) -> Declined | None:
-        size = sum(map(stored_bytes, results))
-        growth = size - sum(map(stored_bytes, freed))
+        size = sum(map(_stored_bytes, results))
+        growth = size - sum(map(_stored_bytes, freed))
         if any(tensor.nbytes > self._max_bytes * _SPLAT_FACTOR for tensor in results):
             return Declined("the result is too large")
         if growth <= _FREE_BYTES:
@@ -101,7 +104,7 @@ class Folder:
 
     def _measure_room(self) -> int:
         nodes = (node for graph in self._model.graphs for node in graph.find("Const"))
-        sizes = [stored_bytes(tensor) for node in nodes if (tensor := node.output.tensor) is not None]
+        sizes = [_stored_bytes(tensor) for node in nodes if (tensor := node.output.tensor) is not None]
         small = sum(size for size in sizes if size <= self._max_bytes)
         return self._max_growth + int((sum(sizes) - small) * _WEIGHT_SHARE) - small
 
@@ -110,3 +113,25 @@ def _only_read_by(value: Value, node: Node) -> bool:
     if value.node.is_pinned or value.node.control_users or len(value.uses) > len(node.inputs):
         return False
     return all(user is node for user, _ in value.uses)
+
+
+def _is_used_up(value: Value, tensor: Tensor, node: Node) -> bool:
+    """Whether it is a weight that folding its readers removes, without adding more elements than it has."""
+    if tensor.dtype is DType.STRING or tensor.is_splat:
+        return False
+    if _only_read_by(value, node):
+        return True
+    if value.node.is_pinned or value.node.control_users or len(value.uses) > _MAX_PIECES:
+        return False
+    readers = value.users
+    if not all(constant_inputs(reader) and has_kernel(reader.op) for reader in readers):
+        return False
+    counts = [element_count(piece.shape) for reader in readers for piece in _wanted_outputs(reader)]
+    return sum(tensor.size if count is None else count for count in counts) <= tensor.size
+
+
+def _item_bytes(node: Node, inputs: list[Array]) -> int:
+    """The most that one element of the result can take."""
+    if node.output.dtype is not DType.STRING:
+        return node.output.dtype.numpy.itemsize
+    return 8 + sum(max(map(len, compact(x).flat), default=0) for x in inputs if x.dtype == object)

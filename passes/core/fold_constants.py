@@ -1,5 +1,7 @@
 """Replace ops on constants by their results."""
 
+import itertools
+
 from passes.core._folding import MAX_BYTES, MAX_GROWTH, Folder, constant_inputs
 from passes.ir import DType, Model, Node
 from passes.ir.shape import static
@@ -9,16 +11,17 @@ from passes.ops.evaluation import is_approximate
 from passes.ops.sizes import PASS_THROUGH
 
 # The sizes of their results depend on the data, but are bounded by those of their inputs.
-_BOUNDED = frozenset({"ListDiff", "Unique", "Where"})
+_BOUNDED = frozenset({"DynamicPartition", "ListDiff", "Unique", "UniqueWithCounts", "Where"})
 # These turn a difference in the last place of an operand into a large one.
 _DISCONTINUOUS = frozenset(
     {"Ceil", "Floor", "FloorDiv", "FloorMod", "Mod", "Range", "Rint", "Round", "Sign", "TruncateMod"}
 )
+_READ_ONLY_SHAPES = frozenset({"Rank", "Shape", "ShapeN", "Size"})
 _MAX_FOLLOWED = 32
 
 
 @rule("*")
-def fold_constant(build: Builder, folder: Folder, context: Context, unfolded: set[str]) -> Outcome:
+def fold_constant(build: Builder, folder: Folder) -> Outcome:
     node = build.node
     if constant_inputs(node) is None:
         return None
@@ -27,11 +30,6 @@ def fold_constant(build: Builder, folder: Folder, context: Context, unfolded: se
     if node.op in PASS_THROUGH and not (node.is_pinned or node.control_inputs):
         return node.inputs[0]
     if not has_kernel(node.op):
-        if node.op not in unfolded and not node.callees:
-            unfolded.add(node.op)
-            context.note(
-                f"{node.op} has constant inputs at {node.name!r} but no kernel; fold-with-tensorflow folds it"
-            )
         return None
     if node.op not in _BOUNDED and any(static(value.shape) is None for value in node.outputs):
         return Declined("the size of the result is unknown, or the inputs are invalid")
@@ -44,32 +42,28 @@ def _decides_something(node: Node) -> bool:
     """Whether its result, perhaps after more arithmetic on constants, is rounded or compared."""
     chain = [node]
     for current in chain:
-        for user in current.output.users:
-            if user.op in _DISCONTINUOUS or (user.op not in _READ_ONLY_SHAPES and _yields_exact_type(user)):
+        for user, _ in itertools.islice(current.output.uses, _MAX_FOLLOWED):
+            if not user.outputs or user.op in _READ_ONLY_SHAPES:
+                continue
+            if user.op in _DISCONTINUOUS or user.output.dtype.is_integer or user.output.dtype is DType.BOOL:
                 return True
-            if user.outputs and user not in chain and len(chain) < _MAX_FOLLOWED and _may_be_constant(user):
+            if user not in chain and len(chain) < _MAX_FOLLOWED and _is_constant(user):
                 chain.append(user)
     return False
 
 
-_READ_ONLY_SHAPES = frozenset({"Rank", "Shape", "ShapeN", "Size"})
-
-
-def _yields_exact_type(node: Node) -> bool:
-    return any(value.dtype.is_integer or value.dtype is DType.BOOL for value in node.outputs[:1])
-
-
-def _may_be_constant(node: Node) -> bool:
-    """False once a short search among its ancestors finds one that cannot be folded."""
-    ancestors = [node]
-    for current in ancestors:
-        if current.op != "Const" and not has_kernel(current.op):
+def _is_constant(node: Node) -> bool:
+    """Whether a short search shows that it depends on constants alone."""
+    pending = [node]
+    for current in pending:
+        if len(pending) > _MAX_FOLLOWED or not (current.op == "Const" or has_kernel(current.op)):
             return False
-        if len(ancestors) < _MAX_FOLLOWED:
-            ancestors += [value.node for value in current.inputs[:_MAX_FOLLOWED]]
-        else:
-            return all(each.op == "Const" for each in ancestors[ancestors.index(current) :])
+        pending += [value.node for value in current.inputs[:_MAX_FOLLOWED]]
     return True
+
+
+def _lacks_kernel(node: Node) -> bool:
+    return bool(constant_inputs(node)) and not (has_kernel(node.op) or node.op == "IdentityN" or node.callees)
 
 
 @register_pass("fold-constants")
@@ -90,5 +84,11 @@ def fold_constants(
 
     Example: `x * Transpose(w)` becomes `x * w2`, where `w2` holds the transposed weights.
     """
-    folding = fold_constant.bind(folder=Folder(model, max_bytes, max_growth), context=context, unfolded=set())
-    apply_rules(model, [folding], context)
+    folding = fold_constant.bind(folder=Folder(model, max_bytes, max_growth))
+    left: dict[str, str] = {}
+    for graph in model.graphs:
+        if any(map(constant_inputs, graph)):
+            apply_rules(graph, [folding], context)
+            left |= {node.op: node.name for node in graph if _lacks_kernel(node)}
+    for op, name in left.items():
+        context.note(f"{op} has constant inputs at {name!r} but no kernel; fold-with-tensorflow may fold it")

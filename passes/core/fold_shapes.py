@@ -5,26 +5,22 @@ import numpy as np
 from passes.ir import DType, Model, Symbolic, Value, is_pure
 from passes.ir.shape import element_count, product, static
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
+from passes.ops.registry import element_rule, load_families
 from passes.ops.sizes import PASS_THROUGH, known_array, known_ints
 
 # TensorFlow holds a constant for as long as the model is loaded.
 _MAX_FILLED_ELEMENTS = 1 << 14
 # Replacing one of these saves nothing, and control edges may need it as their anchor.
 _KEPT = frozenset({"Const", "IdentityN", *PASS_THROUGH})
-_READS_ONLY_SHAPES = frozenset({"Rank", "Shape", "ShapeN", "Size"})
 
 
-@rule("*")
 def fold_known_elements(build: Builder) -> Outcome:
     node = build.node
-    if node.op in _KEPT or all(value.elements is None for value in node.outputs) or not is_pure(node):
+    if all(value.elements is None for value in node.outputs) or not is_pure(node):
         return None
     wanted = [value for value in node.outputs if node.is_pinned or value.is_used]
     if not wanted or any(known_ints(value) is None for value in wanted):
         return None
-    # An operand that is only known at run time could be what makes the op fail.
-    if node.op not in _READS_ONLY_SHAPES and any(static(value.shape) is None for value in node.inputs):
-        return Declined("the op may fail")
     arrays = [known_array(value) if value in wanted else None for value in node.outputs]
     return [None if array is None else build.constant(array) for array in arrays]
 
@@ -97,5 +93,7 @@ def fold_shapes(model: Model, context: Context) -> None:
 
     Example: `Reshape(x, Pack(Shape(x)[0], 12, 64))` becomes `Reshape(x, [-1, 12, 64])`.
     """
-    rules = [fold_known_elements, split_shapes, fold_filled_like, drop_needless_reshape, make_target_constant]
+    load_families()
+    known = rule("|".join(sorted(element_rule.keys() - _KEPT)))(fold_known_elements)
+    rules = [known, split_shapes, fold_filled_like, drop_needless_reshape, make_target_constant]
     apply_rules(model, rules, context)

@@ -4,6 +4,7 @@ import re
 
 from bindings.tensorflow import library, plain_session
 from passes.core._folding import MAX_BYTES, MAX_GROWTH, Folder, constant_inputs
+from passes.core.fold_constants import fold_constant
 from passes.formats import graph_def_bytes
 from passes.ir import Array, GraphpassError, Model, Node, Tensor
 from passes.manager import Builder, Context, Outcome, apply_rules, register_pass, rule
@@ -54,10 +55,12 @@ def fold_with_tensorflow(
 ) -> None:
     """Replace ops on constants by the results that the installed TensorFlow gives on this machine's CPU.
 
-    It folds what `fold-constants` has no kernel for, within the same budget, and needs the `tf` extra once
-    it finds such an op. Only ops without state are run: never ones that read files, print, call Python or
-    call functions. An op that fails stays. A result that depends on the platform becomes this machine's.
+    It does what `fold-constants` does, and folds the ops that have no kernel there, within the same
+    budget. It needs the `tf` extra once it finds such an op. Only ops without state are run: never ones that
+    read files, print, call Python or call functions. An op that fails stays. A result that depends on the
+    platform becomes this machine's.
 
     Example: `MatrixInverse(c)` becomes a constant.
     """
-    apply_rules(model, [fold_in_tensorflow.bind(folder=Folder(model, max_bytes, max_growth))], context)
+    folder = Folder(model, max_bytes, max_growth)
+    apply_rules(model, [fold_constant.bind(folder=folder), fold_in_tensorflow.bind(folder=folder)], context)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from passes.ir import Dim, DType, Function, Graph, GraphpassError, Node, Shape, Symbolic, Value
-from passes.ir.semantics import MERGE, NEXT_ITERATION
+from passes.ir.semantics import FUNCTIONAL, MERGE, NEXT_ITERATION
 from passes.ops.registry import (
     CannotEvaluate,
     Elements,
@@ -37,7 +37,8 @@ def infer_shapes(graph: Graph) -> None:
         if node.op in MERGE and is_loop_merge(node):
             _assume_invariant(node)
             has_loops = True
-        elif node.is_stale:
+        elif node.is_stale or node.op in FUNCTIONAL:
+            # More may have become known about a callee since.
             infer_node(node)
     # A loop's Merge only ever gives up assumptions, so this ends.
     while has_loops and any(node.is_stale for node in nodes):

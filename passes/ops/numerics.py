@@ -12,7 +12,14 @@ from passes.ir import Array, Node
 from passes.ops.registry import ElementRule, Elements, Kernel, approximate_ops, kernel, require
 from passes.ops.sizes import array_of, elements_of
 
+# A product that takes more would hold up the optimizer for seconds.
+MAX_MULTIPLICATIONS = 2**30
+
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+# The least normal number by the size of its type; bfloat16 has the range of float32.
+_TINY = {2: 2.0**-126, 4: 2.0**-126, 8: 2.0**-1022}
+# TensorFlow has no kernel that broadcasts over more axes.
+_MAX_BROADCAST_RANK = 5
 _CHUNK = 1 << 16
 
 
@@ -37,7 +44,7 @@ def require_normal(*arrays: Array) -> None:
     """TensorFlow flushes denormal numbers to zero in some kernels and on some threads."""
     for x in arrays:
         if kind(x) == "f" and x.dtype != np.float16:
-            tiny, flat = ml_dtypes.finfo(x.dtype).tiny, compact(x).ravel("K")
+            tiny, flat = x.dtype.type(_TINY[x.itemsize]), compact(x).ravel("K")
             for start in range(0, flat.size, _CHUNK):
                 chunk = flat[start : start + _CHUNK]
                 require(not chunk[np.abs(chunk) < tiny].any(), "a number is denormal")
@@ -72,6 +79,18 @@ def vector(x: Array) -> list[Any]:
 
 def zero(dtype: np.dtype[Any]) -> Array:
     return np.array(b"" if dtype.kind == "O" else 0, dtype)
+
+
+def broadcasting(function: Callable[..., Any], *operands: Array) -> Array:
+    """Apply the function once for each element that a broadcast view really holds."""
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    is_plain = len({x.shape for x in operands if x.ndim}) <= 1
+    require(is_plain or len(shape) <= _MAX_BROADCAST_RANK, "there are too many axes to broadcast")
+    operands = tuple(map(compact, operands))
+    require_normal(*operands)
+    result = np.asarray(function(*operands), object if operands[-1].dtype == object else None)
+    require_normal(result)
+    return result if result.shape == shape else np.broadcast_to(result, shape)
 
 
 def accumulate(function: Callable[..., Any], *arrays: Array) -> Array:

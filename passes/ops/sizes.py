@@ -108,7 +108,7 @@ def multiply(*sizes: Size) -> Size:
 
 def same_size(*sizes: Size) -> Size:
     """The best description of sizes that must be equal for an op to succeed."""
-    best = None
+    best: Size = None
     for size in sizes:
         if isinstance(size, int):
             require(not isinstance(best, int) or best == size, "sizes that must be equal differ")

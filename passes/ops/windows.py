@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from passes.ir import Node
 from passes.ir.shape import quotient
@@ -65,7 +66,7 @@ def windows_of(node: Node, sizes: Sequence[Size]) -> list[Window]:
     require(len(strides) == len(dilations) == rank and min(*strides, *dilations) > 0, "invalid strides")
     require(strides[0] == strides[channels] == 1, "the window moves across the batch or the channels")
     require(padding in ("SAME", "VALID", "EXPLICIT"), "invalid padding")
-    pads = node.attr("explicit_paddings") if padding == "EXPLICIT" else (0,) * (2 * rank)
+    pads: Any = node.attr("explicit_paddings") if padding == "EXPLICIT" else (0,) * (2 * rank)
     axes = [axis for axis in range(1, rank) if axis != channels]
     return [
         Window(

@@ -106,7 +106,7 @@ def pad(d):
 
 case("SpaceToDepth DepthToSpace")(lambda d: [d.floats(*(2 * n for n in d.sizes(4))), {"block_size": 2}])
 case("SpaceToBatchND BatchToSpaceND")(
-    lambda d: [d.floats(4, *d.sizes(3, 2, 5)), d.ints(1, 2, 2), d.ints(0, 1, (2, 2))]
+    lambda d: [d.floats(4, *d.sizes(3, 2, 5)), d.ints(1, 2, 2), d.ints(0, 2, (2, 2))]
 )
 
 

@@ -1,4 +1,4 @@
-"""Operands for ops that have a shape rule but no kernel: layers, signals, records and random numbers."""
+"""Operands for layers, signals, records and random numbers."""
 
 import numpy as np
 import tensorflow as tf

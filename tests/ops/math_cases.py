@@ -137,6 +137,7 @@ def einsum(d):
 
 case("MatrixBandPart")(lambda d: [d.array(d.shape(2), WIDE), np.int64(d.int(-1, 2)), np.int64(d.int(-1, 2))])
 case("MatrixDiag MatrixDiagPart Diag")(lambda d: [d.array(d.shape(1), WIDE)])
+case("MatrixSetDiag")(lambda d: [d.floats(2, d.int(2, 3), 3), d.floats(2, d.int(2, 3))])
 case("DiagPart")(lambda d: [d.floats(*d.sizes(d.int(1, 2)) * 2)])
 
 

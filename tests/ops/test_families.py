@@ -24,8 +24,19 @@ EXAMPLES = 2 * settings().max_examples
 MORE_EXAMPLES = {"StridedSlice": 20, "Reshape": 5, "Cast": 10, "Einsum": 3}
 ULPS = 8
 # Their error is relative to the terms, which may cancel.
-SUMS = {"AddN", "Cumsum", "Mean", "Range", "ScatterNd", "Sum", "UnsortedSegmentSum"}
-PRODUCTS = {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "MatMul"}
+SUMS = {
+    "AddN",
+    "Cumsum",
+    "Mean",
+    "Range",
+    "AvgPool",
+    "AvgPool3D",
+    "LinSpace",
+    "ScatterNd",
+    "Sum",
+    "UnsortedSegmentSum",
+}
+PRODUCTS = {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Conv3D", "Einsum", "MatMul"}
 DATA_DEPENDENT = """
     DecodeWav DynamicPartition ListDiff NonMaxSuppressionV3 ParseExample SegmentSum SparseFillEmptyRows
     SparseSegmentSum StringSplit Unique UniqueWithCounts Where

@@ -12,11 +12,10 @@ from passes.ir.shape import quotient
 from passes.ops.numerics import (
     accumulate,
     approximate_kernel,
-    compact,
+    broadcasting,
     kind,
     require_finite,
     require_kinds,
-    require_normal,
     require_ordered,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
@@ -34,8 +33,6 @@ from passes.ops.windows import channel_axis
 
 Function = Callable[..., Any]
 
-# TensorFlow has no kernel that broadcasts over more axes.
-_MAX_BROADCAST_RANK = 5
 # Beyond this, its approximations saturate or lose digits at other points than NumPy's functions.
 _MAX_APPROXIMATED = 80.0
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -212,25 +209,13 @@ def comparison_shape(node: Node) -> PartialShape:
     return broadcast_shapes(a, b) if must_broadcast else None
 
 
-def _broadcasting(function: Function, *operands: Array) -> Array:
-    """Apply the function once for each element that a broadcast view really holds."""
-    shape = np.broadcast_shapes(*(x.shape for x in operands))
-    is_plain = len({x.shape for x in operands if x.ndim}) <= 1
-    require(is_plain or len(shape) <= _MAX_BROADCAST_RANK, "there are too many axes to broadcast")
-    operands = tuple(map(compact, operands))
-    require_normal(*operands)
-    result = np.asarray(function(*operands), object if operands[-1].dtype == object else None)
-    require_normal(result)
-    return result if result.shape == shape else np.broadcast_to(result, shape)
-
-
 @kernel(*_EXACT)
 def exact(node: Node, *operands: Array) -> Array:
     function, kinds = _EXACT[node.op]
     require_kinds(kinds, *operands)
     require(node.op not in _WIDE_TYPES_ONLY or operands[0].itemsize >= 4, "there is no kernel for this type")
     require(len(operands) == 1 + (node.op in _EXACT_BINARY), "the number of inputs is wrong")
-    return _broadcasting(function, *operands)
+    return broadcasting(function, *operands)
 
 
 @approximate_kernel(*_APPROXIMATE)
@@ -245,71 +230,27 @@ def approximate(node: Node, *operands: Array) -> Array:
         require(in_range, "TensorFlow's approximation may saturate")
         return np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
 
-    return _broadcasting(function if dtype.kind == "i" else in_double_precision, *operands)
+    return broadcasting(function if dtype.kind == "i" else in_double_precision, *operands)
 
 
 @kernel("LeakyRelu")
 def leaky_relu(node: Node, x: Array) -> Array:
     require_kinds("f", x)
     alpha = np.asarray(node.attr("alpha"), np.float32).astype(x.dtype)
-    return _broadcasting(lambda x: np.where(x > 0, x, x * alpha), x)
+    return broadcasting(lambda x: np.where(x > 0, x, x * alpha), x)
 
 
 @kernel("ClipByValue")
 def clip_by_value(node: Node, x: Array, low: Array, high: Array) -> Array:
     require_kinds("fiu", x, low, high)
     require({low.shape, high.shape} <= {(), x.shape}, "the bounds have the wrong shape")
-    return _broadcasting(_clip, x, low, high)
+    return broadcasting(_clip, x, low, high)
 
 
 @kernel("CheckNumerics")
 def check_numerics(node: Node, x: Array) -> Array:
     require_finite(x)
     return x
-
-
-@kernel("Cast")
-def cast(node: Node, x: Array) -> Array:
-    target = np.empty(0, node.output.dtype.numpy)
-    if target.dtype == x.dtype:
-        return x
-    require(kind(x) in "fiub" and kind(target) in "fiub", "there is no kernel for this type")
-    require(not node.attr("Truncate"), "there is no kernel that truncates")
-
-    def convert(x: Array) -> Array:
-        if kind(x) == "f" and kind(target) in "iu" and x.size:
-            limits, low, high = np.iinfo(target.dtype), float(x.min()), float(x.max())
-            require(limits.min <= low and high <= limits.max, "a number is out of the integer type's range")
-        # TensorFlow reaches and leaves half precision by way of float32.
-        is_half = any(kind(each) == "f" and each.itemsize == 2 for each in (x, target))
-        return (x.astype(np.float32, copy=False) if is_half else x).astype(target.dtype, copy=False)
-
-    return _broadcasting(convert, x)
-
-
-@element_rule("Cast")
-def cast_elements(node: Node) -> Elements:
-    return node.inputs[0].elements
-
-
-@shape_rule("Bitcast")
-def bitcast_shape(node: Node) -> PartialShape:
-    x = node.inputs[0]
-    before, after = x.dtype.numpy.itemsize, node.output.dtype.numpy.itemsize
-    if x.shape is None or before == after:
-        return x.shape
-    return (*x.shape, before // after) if before > after else x.shape[:-1]
-
-
-@kernel("Bitcast")
-def bitcast(node: Node, x: Array) -> Array:
-    dtype = node.output.dtype.numpy
-    require(kind(x) in "fiu" and dtype.kind not in "bO", "there is no kernel for this type")
-    flat = np.ascontiguousarray(x).reshape(-1).view(dtype)
-    if x.itemsize < dtype.itemsize:
-        require(x.shape[-1] * x.itemsize == dtype.itemsize, "the last axis has the wrong size")
-        return flat.reshape(x.shape[:-1])
-    return flat.reshape(x.shape if x.itemsize == dtype.itemsize else (*x.shape, x.itemsize // dtype.itemsize))
 
 
 @shape_rule("BiasAdd", "BiasAddV1")
@@ -326,7 +267,7 @@ def bias_add(node: Node, x: Array, bias: Array) -> Array:
     require_kinds("fiu", x, bias)
     axis = channel_axis(node, x.ndim)
     require(x.ndim >= 2 and bias.shape == (x.shape[axis],), "the bias does not match the channels")
-    return _broadcasting(np.add, x, bias.reshape(bias.shape + (1,) * (x.ndim - 1 - axis)))
+    return broadcasting(np.add, x, bias.reshape(bias.shape + (1,) * (x.ndim - 1 - axis)))
 
 
 @shape_rule("AddN", "AccumulateNV2")
@@ -359,7 +300,7 @@ def select_v2_shape(node: Node) -> PartialShape:
 
 @kernel("SelectV2")
 def select_v2(node: Node, condition: Array, a: Array, b: Array) -> Array:
-    return _broadcasting(np.where, condition, a, b)
+    return broadcasting(np.where, condition, a, b)
 
 
 def _subtract_sizes(a: Size, b: Size) -> Size:

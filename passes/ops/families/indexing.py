@@ -150,12 +150,12 @@ def unique_shape(node: Node) -> list[PartialShape]:
     return [(count,), with_rank(node.inputs[0], 1), (count,)]
 
 
-@kernel("Unique")
+@kernel("Unique", "UniqueWithCounts")
 def unique(node: Node, x: Array) -> list[Array]:
     require_kinds("iuO", x)
     positions: dict[object, int] = {}
-    indices = [positions.setdefault(item, len(positions)) for item in vector(x)]
-    return [np.array(list(positions), x.dtype), np.array(indices, np.int64)]
+    indices = np.array([positions.setdefault(item, len(positions)) for item in vector(x)], np.int64)
+    return [np.array(list(positions), x.dtype), indices, np.bincount(indices)][: len(node.outputs)]
 
 
 @shape_rule("ListDiff")
@@ -175,6 +175,13 @@ def list_diff(node: Node, x: Array, y: Array) -> list[Array]:
 def partition_shape(node: Node) -> list[PartialShape]:
     data, partitions = map(shape_of, node.inputs)
     return [(None, *data[len(partitions) :])] * len(node.outputs)
+
+
+@kernel("DynamicPartition")
+def partition(node: Node, data: Array, partitions: Array) -> list[Array]:
+    require(partitions.shape == data.shape[: partitions.ndim] and data.size, "the shapes do not match")
+    require_indices(partitions, len(node.outputs))
+    return [data[partitions == index] for index in range(len(node.outputs))]
 
 
 @shape_rule(*_STITCH)
@@ -226,3 +233,10 @@ def sparse_to_dense_shape(node: Node) -> PartialShape:
 @shape_rule("Bincount")
 def bincount_shape(node: Node) -> PartialShape:
     return node.inputs[1].elements or (None,)
+
+
+@kernel("Bincount")
+def bincount(node: Node, values: Array, size: Array, weights: Array) -> Array:
+    require(weights.size == 0 and scalar(size) >= 0 and values.size < 2**24, "there is no kernel for weights")
+    require((values >= 0).all(), "a value is negative")
+    return np.bincount(values[values < size], minlength=scalar(size))

@@ -122,7 +122,7 @@ def unchanged_shape(node: Node) -> PartialShape:
 @kernel("ReverseV2")
 def reverse(node: Node, x: Array, axes: Array) -> Array:
     require(x.ndim <= _MAX_RANK, "the rank is too high")
-    return np.flip(x, vector(axes))
+    return np.flip(x, tuple(vector(axes)))
 
 
 @kernel("DataFormatVecPermute")
@@ -180,7 +180,7 @@ def pad(node: Node, x: Array, paddings: Array, value: Array | None = None) -> Ar
     require(value is None or value.ndim == 0, "the value is not a scalar")
     pairs = list(zip(x.shape, paddings.tolist()))
     result = np.full([size + sum(pair) for size, pair in pairs], zero(x.dtype) if value is None else value)
-    result[(*(slice(before, before + size) for size, (before, _) in pairs), ...)] = x
+    result[tuple(slice(before, before + size) for size, (before, _) in pairs) or ...] = x
     return result
 
 
@@ -207,6 +207,18 @@ def depth_shape(node: Node) -> PartialShape:
     )
 
 
+@kernel("SpaceToDepth", "DepthToSpace")
+def move_depth(node: Node, x: Array) -> Array:
+    require(node.attr("data_format") == "NHWC" and x.size, "the layout is not the CPU's, or it is empty")
+    (batch, height, width, _), block = x.shape, node.attr("block_size")
+    require(block >= 2, "the block is too small")
+    if node.op == "DepthToSpace":
+        blocks = x.reshape(batch, height, width, block, block, -1)
+        return blocks.swapaxes(2, 3).reshape(batch, height * block, width * block, -1)
+    blocks = x.reshape(batch, height // block, block, width // block, block, x.shape[3])
+    return blocks.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
+
+
 @shape_rule("SpaceToBatchND", "BatchToSpaceND", "SpaceToBatch", "BatchToSpace")
 def batch_shape(node: Node) -> PartialShape:
     if node.op.endswith("ND"):
@@ -221,3 +233,37 @@ def batch_shape(node: Node) -> PartialShape:
         else:
             sizes[axis] = add(multiply(sizes[axis], block), multiply(add(*pair), -1))
     return tuple(sizes)
+
+
+def _block_sizes(x: Array, blocks: Array, pairs: Array) -> list[int]:
+    sizes = vector(blocks)
+    require(x.size and 0 < len(sizes) < min(x.ndim, 5) and min(sizes) > 0, "the blocks are invalid")
+    require(pairs.shape == (len(sizes), 2) and (pairs >= 0).all(), "the paddings are invalid")
+    return sizes
+
+
+def _blocks_first(count: int, rank: int) -> list[int]:
+    """The order that takes (batch, outer, block, outer, block..., rest) to (blocks, batch, outers, rest)."""
+    end = 2 * count + 1
+    return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank)]
+
+
+@kernel("SpaceToBatchND")
+def space_to_batch(node: Node, x: Array, blocks: Array, paddings: Array) -> Array:
+    sizes = _block_sizes(x, blocks, paddings)
+    rest = x.shape[1 + len(sizes) :]
+    padded: Array = pad(node, x, np.pad(paddings, [(1, len(rest)), (0, 0)]))
+    outer = [length // block for length, block in zip(padded.shape[1:], sizes)]
+    split = padded.reshape(len(x), *(n for pair in zip(outer, sizes) for n in pair), *rest)
+    return split.transpose(_blocks_first(len(sizes), split.ndim)).reshape(-1, *outer, *rest)
+
+
+@kernel("BatchToSpaceND")
+def batch_to_space(node: Node, x: Array, blocks: Array, crops: Array) -> Array:
+    sizes = _block_sizes(x, blocks, crops)
+    split = x.reshape(*sizes, -1, *x.shape[1:])
+    lengths = [length * block for length, block in zip(x.shape[1:], sizes)]
+    require((crops.sum(1) <= lengths).all(), "the crops are too large")
+    whole = split.transpose(np.argsort(_blocks_first(len(sizes), split.ndim)))
+    kept = [slice(before, length - after) for length, (before, after) in zip(lengths, crops.tolist())]
+    return whole.reshape(-1, *lengths, *x.shape[1 + len(sizes) :])[(slice(None), *kept)]

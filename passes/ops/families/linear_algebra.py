@@ -6,13 +6,11 @@ import numpy as np
 
 from passes.ir import Array, Node
 from passes.ops.einsum import parse_equation
-from passes.ops.numerics import accumulate, approximate_kernel, scalar, zero
+from passes.ops.numerics import MAX_MULTIPLICATIONS, accumulate, approximate_kernel, scalar, zero
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
 from passes.ops.sizes import Size, broadcast_shapes, same_shape, same_size, shape_of, with_rank
 
 _BATCHED = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-# A product that takes more multiplications than this would hold up the optimizer for seconds.
-_MAX_MULTIPLICATIONS = 2**30
 
 
 def _transposes(node: Node) -> tuple[bool, bool]:
@@ -35,7 +33,7 @@ def matmul(node: Node, a: Array, b: Array) -> Array:
     require(node.op != "BatchMatMul" or a.shape[:-2] == b.shape[:-2], "the batches differ")
     a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), _transposes(node)))
     batch = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
-    require(batch * math.prod(a.shape[-2:]) * b.shape[-1] <= _MAX_MULTIPLICATIONS, "it would take too long")
+    require(batch * math.prod(a.shape[-2:]) * b.shape[-1] <= MAX_MULTIPLICATIONS, "it would take too long")
     return accumulate(np.matmul, a, b)
 
 
@@ -70,7 +68,7 @@ def einsum(node: Node, *operands: Array) -> Array:
     require(len(operands) <= 2, "there are too many operands")
     sizes = _label_sizes(node, [x.shape for x in operands]).values()
     work = math.prod(size for size in sizes if isinstance(size, int))
-    require(work <= _MAX_MULTIPLICATIONS, "it would take too long")
+    require(work <= MAX_MULTIPLICATIONS, "it would take too long")
     equation = str(parse_equation(node.attr("equation"), tuple(x.ndim for x in operands)))
     return accumulate(lambda *arrays: np.einsum(equation, *arrays), *operands)
 
@@ -108,6 +106,14 @@ def matrix_diag_shape(node: Node) -> PartialShape:
 def matrix_diag(node: Node, x: Array) -> Array:
     require(x.size, "the operand is empty")
     return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], zero(x.dtype))
+
+
+@kernel("MatrixSetDiag")
+def matrix_set_diag(node: Node, x: Array, diagonal: Array) -> Array:
+    require(x.size and diagonal.shape == x.diagonal(0, -2, -1).shape, "the diagonal has the wrong shape")
+    result, positions = x.copy(), np.arange(diagonal.shape[-1])
+    result[..., positions, positions] = diagonal
+    return result
 
 
 @shape_rule("MatrixDiagPart")

@@ -1,7 +1,23 @@
-"""The layers of neural networks. They have no kernels: their inputs are not constant in real models."""
+"""The layers of neural networks."""
 
-from passes.ir import Node
-from passes.ops.registry import PartialShape, require, shape_rule
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+
+from passes.ir import Array, Node
+from passes.ops.numerics import (
+    MAX_MULTIPLICATIONS,
+    accumulate,
+    approximate_kernel,
+    require_finite,
+    require_kinds,
+    require_ordered,
+)
+from passes.ops.registry import PartialShape, kernel, require, shape_rule
 from passes.ops.sizes import (
     Size,
     Sizes,
@@ -13,6 +29,8 @@ from passes.ops.sizes import (
     with_rank,
 )
 from passes.ops.windows import Window, channel_axis, pool_windows, windows_of
+
+_MAX_TAPS = 256
 
 
 def _windowed(node: Node, windows: list[Window], channels: Size = None) -> Sizes:
@@ -52,6 +70,54 @@ def pool_shape(node: Node) -> list[PartialShape]:
     if node.attr("ksize")[axis] != 1:
         return [(None,) * rank] * len(node.outputs)
     return [_windowed(node, pool_windows(node), sizes[axis])] * len(node.outputs)
+
+
+def _taps(node: Node, x: Array, windows: list[Window], fill: float) -> Iterator[Array]:
+    """For each place in the window, in row-major order, what it covers at every position."""
+    require(channel_axis(node, x.ndim) > 1, "TensorFlow has no CPU kernel for channels first")
+    require(x.ndim == len(windows) + 2 and x.size, "the input is empty or has the wrong rank")
+    pads = cast(list[tuple[int, int]], [window.padding(x.shape[window.axis]) for window in windows])
+    require(all(window.explicit in (None, (0, 0)) for window in windows), "the padding is explicit")
+    extents = [cast(int, window.extent) for window in windows]
+    require(0 < math.prod(extents) <= _MAX_TAPS, "the window is empty or too large")
+    skips = any(window.stride > extent for window, extent in zip(windows, extents))
+    require(len(windows) == 2 or not skips, "in 3-D, TensorFlow's CPU kernels shift windows that leave gaps")
+    padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
+    views = np.lib.stride_tricks.sliding_window_view(padded, extents, tuple(range(1, x.ndim - 1)))
+    views = views[(slice(None), *(slice(None, None, window.stride) for window in windows))]
+    for offsets in itertools.product(*(range(0, n, window.dilation) for n, window in zip(extents, windows))):
+        yield views[(slice(None),) * x.ndim + offsets]
+
+
+@approximate_kernel("Conv2D", "Conv3D")
+def convolve(node: Node, x: Array, weights: Array) -> Array:
+    require_kinds("f", x, weights)
+    require(weights.size and x.size * weights.size <= MAX_MULTIPLICATIONS, "it is empty or would take long")
+    require(node.op == "Conv2D" or set(node.attr("dilations")) == {1}, "TensorFlow has no CPU kernel")
+    windows = windows_of(node, weights.shape[:-2])
+
+    def sum_products(x: Array, weights: Array) -> Array:
+        matrices = weights.reshape(-1, *weights.shape[-2:])
+        return cast(Array, sum(map(np.matmul, _taps(node, x, windows, 0), matrices)))
+
+    return accumulate(sum_products, x, weights)
+
+
+@kernel("MaxPool", "MaxPool3D")
+def max_pool(node: Node, x: Array) -> Array:
+    require(x.dtype == np.float32, "there is no kernel for this type")
+    require_finite(x)
+    require_ordered(x)
+    return functools.reduce(np.maximum, _taps(node, x, pool_windows(node), -np.inf))
+
+
+@approximate_kernel("AvgPool", "AvgPool3D")
+def average_pool(node: Node, x: Array) -> Array:
+    require(x.dtype == np.float32, "there is no kernel for this type")
+    windows = pool_windows(node)
+    return accumulate(
+        lambda x: sum(_taps(node, x, windows, 0)) / sum(_taps(node, np.ones_like(x), windows, 0)), x
+    )
 
 
 @shape_rule("MaxPoolV2")

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from passes.ir import Array, Node
-from passes.ops.numerics import approximate_kernel, kind, moved_elements, require_normal, scalar, vector, zero
+from passes.ops.numerics import (
+    accumulate,
+    approximate_kernel,
+    kind,
+    moved_elements,
+    require_normal,
+    scalar,
+    vector,
+    zero,
+)
 from passes.ops.registry import (
     CannotEvaluate,
     Elements,
@@ -184,6 +193,12 @@ def linspace_shape(node: Node) -> PartialShape:
     return node.inputs[2].elements or (None,)
 
 
+@approximate_kernel("LinSpace")
+def linspace(node: Node, start: Array, stop: Array, count: Array) -> Array:
+    require(kind(start) == "f" and start.ndim == stop.ndim == 0 and scalar(count) > 0, "invalid operands")
+    return accumulate(lambda start, stop: np.linspace(start, stop, scalar(count)), start, stop)
+
+
 @shape_rule("OneHot")
 def one_hot_shape(node: Node) -> PartialShape:
     sizes = shape_of(node.inputs[0])
@@ -195,4 +210,6 @@ def one_hot_shape(node: Node) -> PartialShape:
 def one_hot(node: Node, indices: Array, depth: Array, on: Array, off: Array) -> Array:
     require(node.attr("axis") >= -1 and scalar(depth) >= 0 and on.ndim == off.ndim == 0, "invalid operands")
     require(indices.size, "there are no indices")
-    return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on, off), -1, node.attr("axis"))
+    return np.moveaxis(
+        np.where(indices[..., None] == np.arange(scalar(depth)), on, off), -1, node.attr("axis")
+    )

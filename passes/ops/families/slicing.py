@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def slice_shape(node: Node) -> PartialShape:
 @kernel("Slice")
 def slice_(node: Node, x: Array, begin: Array, size: Array) -> Array:
     require(x.ndim <= _MAX_RANK, "the rank is too high")
-    ranges = []
+    ranges: list[Any] = []
     for whole, start, length in zip(x.shape, vector(begin), vector(size), strict=True):
         stop = whole if length == -1 else start + length
         require(0 <= start <= stop <= whole, "the slice is out of range")
@@ -178,6 +178,7 @@ def split_v_shape(node: Node) -> list[PartialShape]:
 @kernel("SplitV")
 def split_v(node: Node, x: Array, sizes: Array, axis: Array) -> list[Array]:
     whole, given = x.shape[scalar(axis)], vector(sizes)
+    require(given != [-1], "TensorFlow infers no size for a single part")
     lengths = [length for length in _split_lengths(whole, given) if isinstance(length, int) and length >= 0]
     require(len(lengths) == len(given) and given.count(-1) <= 1 and sum(lengths) == whole, "invalid sizes")
     return list(np.split(x, list(itertools.accumulate(lengths[:-1])), scalar(axis)))

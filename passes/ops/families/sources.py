@@ -1,11 +1,14 @@
 """Ops through which values enter a graph, and ops that hand a value on."""
 
-from passes.ir import Array, Function, Node
+from passes.ir import Array, DType, Function, Node, ShapeAttr
+from passes.ir.schema import message_class
+from passes.ir.semantics import PLACEHOLDER
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, shape_rule
 from passes.ops.sizes import FORWARDING, PASS_THROUGH
 
 # Up to this GraphDef version, a placeholder's empty shape meant an unknown one.
 _LAST_AMBIGUOUS_PRODUCER = 21
+_ArgDef = message_class("tensorflow.OpDef.ArgDef")
 
 
 @shape_rule("Const")
@@ -20,16 +23,24 @@ def const_elements(node: Node) -> Elements:
     return None if array is None else tuple(array.reshape(-1).tolist())
 
 
-@shape_rule("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
-def placeholder_shape(node: Node) -> PartialShape:
+def declared_shape(node: Node) -> PartialShape:
     dims: PartialShape = node.attr("shape").dims
     return None if dims == () and node.graph.model.producer <= _LAST_AMBIGUOUS_PRODUCER else dims
+
+
+shape_rule(*PLACEHOLDER)(declared_shape)
 
 
 @shape_rule("_Arg")
 def argument_shape(node: Node) -> PartialShape:
     function = node.graph
-    if not isinstance(function, Function) or not node.output.dtype.has_numpy:
+    if not isinstance(function, Function):
+        return None
+    if not node.output.dtype.has_numpy:
+        # The shape that such an argument declares may be that of its contents.
+        held = _ArgDef.FromString(node.extra).handle_data
+        if len(held) == 1:
+            node.output.handle = (DType(held[0].dtype), ShapeAttr.from_proto(held[0].shape))
         return None
     declared = node.attrs.get("_output_shapes") or [
         function.attrs["_input_shapes"][function.argument_nodes.index(node)]

@@ -2,7 +2,7 @@
 
 from passes.ir import Node, ShapeAttr, Value
 from passes.ops.families.indexing import gathered_shape
-from passes.ops.families.sources import placeholder_shape
+from passes.ops.families.sources import declared_shape
 from passes.ops.registry import CannotEvaluate, PartialShape, require, shape_rule
 from passes.ops.sizes import Size, Sizes, elements_of, known_int, same_shape, shape_of, with_rank
 
@@ -68,7 +68,7 @@ def reference_variable_shape(node: Node) -> PartialShape:
         for user, position in alias.uses:
             require(user.op != "Assign" or position or user.attr("validate_shape"), "it may be reshaped")
             aliases += [value for value in user.outputs if value.is_ref and value not in aliases]
-    sizes = placeholder_shape(node)
+    sizes = declared_shape(node)
     # Each reading sees the variable anew, so only a size that is fixed can be shared between readers.
     return None if sizes is None or None in sizes or (node.op == "Variable" and not sizes) else sizes
 
@@ -110,8 +110,8 @@ def changed_list_shape(node: Node) -> PartialShape:
 
 @shape_rule("TensorListGetItem")
 def list_item_shape(node: Node) -> PartialShape:
-    # The op's own `element_shape` only serves for items that were never set.
-    return _held_shape(node.inputs[0])
+    declared = ShapeAttr.of(_element_shape(node.inputs[2])).dims
+    return same_shape([_held_shape(node.inputs[0]), declared])
 
 
 @shape_rule("TensorListPopBack")
