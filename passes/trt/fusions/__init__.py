@@ -2,7 +2,7 @@
 
 from passes.core.merge_dilations import dilation_rules
 from passes.manager import Rule
-from passes.trt.fusions import activations, convolutions, normalization, products
+from passes.trt.fusions import activations, convolutions, normalization, products, reductions
 
 # Each round runs to its end before the next begins.
 FUSIONS: list[list[Rule]] = [
@@ -13,6 +13,7 @@ FUSIONS: list[list[Rule]] = [
         products.bias_before_reshape,
         convolutions.pad_in_convolution,
         convolutions.pad_in_pool,
+        reductions.keep_reduced_axes,
     ],
     [
         activations.gelu,
@@ -20,4 +21,5 @@ FUSIONS: list[list[Rule]] = [
         convolutions.widen_hidden_channels,
         products.merge_sibling_products,
     ],
+    [convolutions.separate_pointwise_convolutions],
 ]

@@ -4,7 +4,7 @@ import numpy as np
 
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Op, Outcome, rule
+from passes.manager import Builder, Const, Either, Op, Outcome, rule
 
 _PRODUCTS = "BatchMatMul|BatchMatMulV2|BatchMatMulV3"
 _FLAT = Op(
@@ -12,14 +12,18 @@ _FLAT = Op(
 )
 
 
-@rule(Op("Reshape", _FLAT, "_"))
-def dense_without_reshapes(build: Builder, x: Value, kernel: Array) -> Outcome:
+_BIASED = Op("BiasAdd", _FLAT, "bias", single_use=True, data_format="NHWC")
+
+
+@rule(Op("Reshape", Either(_FLAT, _BIASED), "_"))
+def dense_without_reshapes(build: Builder, x: Value, kernel: Array, bias: Value | None = None) -> Outcome:
     """Tensordot flattens the leading axes and restores them, which a batched product need not do."""
     if not x.shape or len(x.shape) < 3 or x.shape[-1] != kernel.shape[0]:
         return None
     if build.node.output.shape != (*x.shape[:-1], kernel.shape[1]):
         return None
-    return build.op("BatchMatMulV2", x, build.node.inputs[0].node.inputs[1])
+    product = build.op("BatchMatMulV2", x, build.constant(kernel))
+    return product if bias is None else build.op("BiasAdd", product, bias)
 
 
 @rule(
