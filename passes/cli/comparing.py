@@ -76,7 +76,7 @@ def compare_sources(
             served = _Served(second)
             loosest = Tolerance(max(_ENGINE_TOLERANCES[engine.settings.precision] for engine in engines))
             comparison = compared(reference, Subject(second, served), tolerance or loosest)
-            comparison.note(f"on the GPU: {served.statistics}")
+            comparison.note(f"through the engines: {served.statistics}")
     if left_out := [key for key in first.signatures if key not in keys]:
         comparison.note(f"a graph has no signatures, so these were left out: {', '.join(left_out)}")
     return comparison

@@ -39,6 +39,8 @@ class PassDefinition:
     # Passes that must come earlier, or later, where a pipeline has them.
     after: tuple[str, ...] = ()
     before: tuple[str, ...] = ()
+    # Where it was registered.
+    module: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class PipelineDefinition:
     name: str
     doc: str
     text: str
+    module: str = ""
 
 
 _definitions: dict[str, PassDefinition | PipelineDefinition] = {}
@@ -66,9 +69,12 @@ def register_pass(
     `after` and `before` name passes that must run earlier, or later, in a pipeline that has them.
     """
     _check_name(name)
+    module = _calling_module()
 
     def register(implementation: _T) -> _T:
-        _add(dataclasses.replace(define_pass(name, implementation), after=after, before=before))
+        _add(
+            dataclasses.replace(define_pass(name, implementation), after=after, before=before, module=module)
+        )
         _implementations.append((implementation, name))
         return implementation
 
@@ -78,7 +84,7 @@ def register_pass(
 def register_pipeline(name: str, text: str, doc: str = "") -> None:
     """Give pipeline text a name."""
     _check_name(name)
-    _add(PipelineDefinition(name, doc, text))
+    _add(PipelineDefinition(name, doc, text, _calling_module()))
 
 
 def register_condition(name: str) -> Callable[[Callable[[Model], bool]], Callable[[Model], bool]]:
@@ -164,6 +170,15 @@ def all_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
                 raise
     load_installed_plugins()
     return dict(sorted(_definitions.items()))
+
+
+def built_in_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
+    return {name: each for name, each in all_definitions().items() if each.module.startswith("passes.")}
+
+
+def _calling_module() -> str:
+    """The module that called the caller."""
+    return str(sys._getframe(2).f_globals.get("__name__", ""))
 
 
 @functools.cache

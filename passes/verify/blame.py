@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from passes.formats import as_graph
 from passes.formats.editing import copy_model
-from passes.ir import Model
+from passes.ir import GraphpassError, Model
 from passes.manager import Hook, PassRecord, Pipeline
 from passes.verify.comparison import Comparison, Mismatch, judge, translated
 from passes.verify.native import native
@@ -54,7 +55,7 @@ def find_blame(
     """
     same_errors = mismatch.is_lost_error
 
-    def fails(model: Model) -> bool:
+    def fails(model: Model, subject_of: Callable[[Model], Subject] = subject_of) -> bool:
         outcome = Comparison()
         judge(
             outcome, original, subject_of(model), mismatch.trials, mismatch.expected, tolerance, same_errors
@@ -79,6 +80,10 @@ def find_blame(
         after = _replay(before, culprit, count)[0]
 
     progress("cutting the graph down")
+    if (opened := _opened(before, blame.node)) is not None:
+        with contextlib.suppress(GraphpassError):
+            if fails(rewritten := _replay(opened, culprit, None)[0], native):
+                before, after = opened, rewritten
     trial = mismatch.trials[-1]
     if (pairing := pair(original, before, trial.signature)) is not None:
         signature = before.signatures[pairing.signature]
@@ -93,6 +98,19 @@ def find_blame(
 def _first_failing(last: int, fails: Callable[[int], bool]) -> int:
     """A count that fails although the one before does not, given that 0 passes and `last` fails."""
     return bisect.bisect_left(range(last), True, lo=1, key=fails)
+
+
+def _opened(model: Model, node: str | None) -> Model | None:
+    """A plain graph with its calls inlined, since nothing can be fetched from inside a function."""
+    if not model.functions or (node is not None and node in model.graph):
+        return None
+    opened = copy_model(model)
+    try:
+        as_graph(opened)
+        Pipeline("inline{force=true}").run(opened)
+    except GraphpassError:
+        return None
+    return opened
 
 
 def _near(model: Model, name: str | None) -> list[str]:

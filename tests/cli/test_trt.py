@@ -1,0 +1,45 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from bindings import tensorrt
+from passes.cli import comparing
+from passes.testing.backend import InterpreterBackend
+
+pytestmark = pytest.mark.skipif(not tensorrt.is_installed(), reason="needs TensorRT")
+
+
+def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch):
+    monkeypatch.setattr(comparing, "_why_no_engine_runs", lambda: "there is no GPU")
+    options = ["--precision", "FP16", "--shape", "image=1x8x8x3:2x8x8x3:4x8x8x3", "--workspace", "1G"]
+    out = graphpass("trt", saved_model, "-o", "out", *options, "--report", "r.json", "--verify").out
+    assert "1 engine for" in out and "only the native path was compared" in out
+    report = json.loads(Path("r.json").read_text())
+    assert (len(report["engines"]), report["unconverted"]) == (1, [])
+    (engine,) = json.loads(graphpass("inspect", "out", "--json").out)["engines"]
+    assert engine["precision"] == "fp16" and engine["plans"][0]["profile"][0][2] == [4, 8, 8, 3]
+
+    monkeypatch.setattr(comparing, "_why_no_engine_runs", lambda: None)
+    monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
+    assert "engine calls" in graphpass("verify", saved_model, "out").out
+    assert "through the engines: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out
+    assert (
+        "TensorRT ran, without TensorFlow"
+        in graphpass("run", "out", "--shape", "2x8x8x3", "--repeats", 1).out
+    )
+    fallback = graphpass("run", "out", "--shape", "5x8x8x3", "--repeats", 0).out
+    assert "the native path ran: " in fallback
+    graphpass("run", "out", "--shape", "5x8x8x3", "--strict", code=2)
+
+
+def test_a_dry_run_gives_reasons_and_writes_nothing(graphpass, saved_model):
+    out = graphpass("trt", saved_model, "--dry-run", "--exclude-ops", "Mean").out
+    assert "dry run" in out and "1 op left to TensorFlow" in out
+    assert (
+        "Mean"
+        in graphpass("trt", saved_model, "-o", "out", "--exclude-ops", "Mean", "--require-full", code=2).err
+    )
+    assert "-o OUT" in graphpass("trt", saved_model, code=2).err
+    assert not os.listdir()

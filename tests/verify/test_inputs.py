@@ -1,0 +1,33 @@
+import numpy as np
+import tensorflow as tf
+
+from passes.verify.inputs import seeded_trials
+from tests.graphs import Traced
+
+X = np.zeros((2, 3), np.float32)
+
+
+def first_trials(model, **options):
+    return next(seeded_trials(model, "serving_default", **options))
+
+
+def test_unknown_sizes_vary_and_the_seed_decides_the_values():
+    model = Traced(lambda x: x + 1, shapes={"x": [None, 3]}, x=X).load()
+    trials = first_trials(model)
+    assert [trial.feeds["x"].shape for trial in trials] == [(1, 3), (3, 3), (2, 3)]
+    assert np.array_equal(first_trials(model)[0].feeds["x"], trials[0].feeds["x"])
+    assert not np.array_equal(first_trials(model, seed=1)[0].feeds["x"], trials[0].feeds["x"])
+
+
+def test_indices_span_the_table_even_inside_a_function():
+    lookup = tf.function(lambda table, ids: tf.gather(table, tf.cast(ids, tf.int32)))
+    model = Traced(lambda ids: lookup(tf.ones([50, 4]), ids), ids=np.zeros(500, np.float32)).load()
+    ids = first_trials(model)[0].feeds["ids"]
+    assert (ids.dtype, ids.min(), ids.max()) == (np.float32, 0, 49)
+
+
+def test_made_up_inputs_share_the_batch_of_given_ones():
+    graph = Traced(lambda x, y: x + y, shapes={"x": [None, 3], "y": [None, 3]}, x=X, y=X)
+    for options in ({"feeds": {"x": np.zeros((7, 3), np.float32)}}, {"shapes": {"x": [(7, None)]}}):
+        trials = first_trials(graph.load(), **options)
+        assert {array.shape for trial in trials for array in trial.feeds.values()} == {(7, 3)}
