@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from passes.trt.runtime import NoGpuError, Queue
@@ -9,3 +11,15 @@ def gpu():
         return Queue()
     except NoGpuError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def figures(request, record_property, capsys):
+    """Takes measurements by name. They are printed, and stored by --junitxml."""
+
+    def record(**measured):
+        record_property("figures", text := json.dumps(measured))
+        with capsys.disabled():
+            print(f"\nfigures of {request.node.name}: {text}")
+
+    return record

@@ -1,4 +1,9 @@
+import json
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,10 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import passes
 from bindings import tensorflow, tensorrt
+from passes.formats import graph_def_bytes
 from passes.ir import GraphpassError
 from passes.trt import plugins
 from tests.trt.plugins.registered import lgamma_example, registered
-from tests.trt.serving.models import around_lgamma, batch, chain, scaled
+from tests.trt.serving.models import around_lgamma, batch, chain, convolutions, scaled
 
 pytestmark = pytest.mark.gpu
 
@@ -23,6 +29,23 @@ extern "C" __global__ void keep(const float* x, float* kept, int* count, long lo
 }
 """
 
+FIRST_CALL = """
+import json, sys, time
+import numpy as np
+from bindings import tensorrt
+from passes.trt.runtime import Queue
+from passes.trt.serving import load
+
+x = np.random.default_rng(0).random((int(sys.argv[3]), 64, 64, 3), np.float32)
+start = time.perf_counter()
+Queue(), tensorrt.library()
+started = time.perf_counter()
+served = load(sys.argv[1], strict=True, build_new_shapes=True, cache_dir=sys.argv[2])
+y = served.signatures["serving_default"](x=x)["y"]
+times = {"seconds": time.perf_counter() - started, "starting_libraries": started - start}
+print(json.dumps([times, served.statistics.builds, y.tolist()]))
+"""
+
 
 @pytest.fixture(autouse=True)
 def no_tensorflow(monkeypatch):
@@ -34,7 +57,7 @@ def serve(model, **options):
     return served, served.signatures["serving_default"]
 
 
-def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu):
+def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu, figures):
     served, signature = serve(chain("engine", "engine", batches=[(1, 8, 32)]))
 
     def call(seed):
@@ -48,6 +71,7 @@ def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu):
             list(pool.map(call, range(calls)))
             with gpu.device:
                 used.append(gpu.device.bytes_in_use())
+    figures(threads=8, calls=[500, 5500, 10500], device_bytes=used)
     assert max(used) == used[0]
     assert str(served.statistics) == "21000 engine calls"
 
@@ -64,12 +88,43 @@ def test_evicted_engines_give_their_memory_back_and_reload_from_disk(gpu, tmp_pa
     assert len(list(tmp_path.glob("*.kernels"))) == 2 * tensorrt.is_rtx()
 
 
-def test_engine_plugin_engine():
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    model = passes.load(graph_def_bytes(convolutions()))
+    passes.trt.convert(model, precision="fp16", shapes={"x": [(1, 64, 64, 3)]}, require_full=True)
+    model.save(path := tmp_path_factory.mktemp("converted") / "model.pb")
+    return path
+
+
+@pytest.mark.parametrize(("size", "builds"), [(1, 0), (2, 1)], ids=["plan-in-model", "built-on-first-use"])
+def test_a_second_process_finds_the_cache_warm(converted, size, builds, tmp_path, figures):
+    def first_call():
+        finished = subprocess.run(
+            [sys.executable, "-c", FIRST_CALL, converted, tmp_path / "cache", str(size)],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"CUDA_CACHE_PATH": str(tmp_path / "driver")},  # It has a cache of its own.
+            capture_output=True,
+            text=True,
+        )
+        assert finished.returncode == 0, finished.stderr
+        return json.loads(finished.stdout.splitlines()[-1])
+
+    (cold, cold_builds, cold_y), (warm, warm_builds, warm_y) = first_call(), first_call()
+    figures(cold=cold, warm=warm, ratio=cold["seconds"] / warm["seconds"])
+    assert (cold_builds, warm_builds) == (builds, 0)
+    assert np.ptp(cold_y) > 0
+    assert_array_equal(warm_y, cold_y)
+
+
+def test_engine_plugin_engine(figures):
     """tests/trt/serving checks `around_lgamma` against TensorFlow."""
     with lgamma_example():
         served, signature = serve(chain("engine", "Lgamma", "engine", batches=[(1, 8, 1000)]))
-    for size in (1, 1000, 7, 7, 7, 7):
-        assert_allclose(signature(x=batch(size))["y"], around_lgamma(batch(size)), rtol=1e-5)
+    inputs = [batch(size) for size in (1, 1000, 7, 7, 7, 7)]
+    got = np.concatenate([signature(x=x)["y"] for x in inputs])
+    want = around_lgamma(np.concatenate(inputs))
+    figures(largest_relative_error=float(np.abs(got / want - 1).max()))
+    assert_allclose(got, want, rtol=1e-5)
     assert str(served.statistics) == "12 engine calls, 6 plugin calls"
 
 

@@ -74,3 +74,17 @@ def chain(*steps, **engine_options):
         else:
             value = model.graph.add(step, [value], output_types=[DType.FLOAT32]).output
     return finish(model, y=value)
+
+
+def convolutions(widths=(32, 32, 64, 64, 96, 96, 128, 128, 192, 256)):
+    """A small image classifier, not yet converted, in which no two layers can share a kernel."""
+    model, random = Model(), np.random.default_rng(0)
+    graph, value = model.graph, placeholder(model, shape=(None, 64, 64, 3))
+    for layer, (before, after) in enumerate(zip((3, *widths), widths)):
+        weights = random.normal(0, (4.5 * before) ** -0.5, (3, 3, before, after)).astype(np.float32)
+        stride = 1 + (layer % 3 == 0)
+        attrs = {"strides": (1, stride, stride, 1), "padding": "SAME"}
+        value = graph.add(
+            "Relu", [graph.add("Conv2D", [value, constant(graph, weights)], attrs).output]
+        ).output
+    return finish(model, y=graph.add("Mean", [value, constant(graph, np.int32([1, 2]))]).output)
