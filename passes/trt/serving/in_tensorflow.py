@@ -15,8 +15,9 @@ import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
 from passes import formats
+from passes.formats.editing import copy_model
 from passes.ir import Graph, GraphpassError, Model, Node, ShapeAttr, Signature, Tensor, Value
-from passes.manager.snapshots import snapshot
+from passes.ir.node import FED
 from passes.trt.engine_node import ATTACHMENTS_ATTR, ENGINE_ATTR
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
@@ -28,11 +29,12 @@ from passes.trt.serving.statistics import Fallback, FallbackError
 Function = Callable[..., Mapping[str, Any]]
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
+_NOT_AT_HAND = ("Placeholder", FED, "RestoreV2")
 _MOST_ERRORS_KEPT = 64
 
 
 class InTensorFlow:
-    """Loads on first use. `source` is the SavedModel folder that `model` came from, unchanged, if any."""
+    """Loads on first use. `is_as_stored` says that nothing has edited the model since it was read."""
 
     def __init__(
         self,
@@ -41,12 +43,11 @@ class InTensorFlow:
         find_accelerated: Callable[[Model], Accelerated],
         services: Services,
         *,
-        source: Path | None,
-        tags: Sequence[str] | None,
+        is_as_stored: bool,
     ) -> None:
         self._model, self._signatures = model, signatures
         self._find_accelerated, self._services = find_accelerated, services
-        self._source, self._tags = source, tags
+        self._is_as_stored = is_as_stored
         self._lock = threading.Lock()
         self._functions: Mapping[str, Function] | GraphpassError | None = None
         self._errors: deque[GraphpassError] = deque(maxlen=_MOST_ERRORS_KEPT)
@@ -73,20 +74,23 @@ class InTensorFlow:
         return next((error for error in self._errors.copy() if str(error) in message), None)
 
     def _load(self) -> Mapping[str, Function]:
-        model = snapshot(self._model)
+        model = copy_model(self._model)
         accelerated = self._find_accelerated(model)
-        if not accelerated and self._source is not None:
-            return self._load_saved_model(self._source)
+        source = None if model.origin is None else formats.source_of(model)
+        is_saved_model = source is not None and source.saved_model is not None
+        tags = list(source.tags) if source else []
+        if source and source.path and is_saved_model and self._is_as_stored and not accelerated:
+            return self._load_saved_model(source.path, tags)
         for node in accelerated:  # TensorFlow has no use for the plans.
             node.remove_attr(ENGINE_ATTR)
             node.remove_attr(ATTACHMENTS_ATTR)
         self._install_hooks(accelerated)
-        if not formats.is_saved_model(model):
+        if not is_saved_model:
             return self._load_graph(model)
         # Only a SavedModel's own loader restores its tables, assets and variables.
         self._kept.append(folder := tempfile.TemporaryDirectory(prefix="graphpass-"))
         model.save(path := Path(folder.name, "model"))
-        return self._load_saved_model(path)
+        return self._load_saved_model(path, tags)
 
     def _install_hooks(self, accelerated: Accelerated) -> None:
         def host_token(node: Node) -> str | None:
@@ -124,17 +128,23 @@ class InTensorFlow:
         self._kept.append(holder)
         return str(holder.get_operations()[-1].get_attr("token").decode())
 
-    def _load_saved_model(self, path: Path) -> Mapping[str, Function]:
-        loaded = tensorflow.library().saved_model.load(os.fspath(path), self._tags)
+    def _load_saved_model(self, path: Path, tags: list[str]) -> Mapping[str, Function]:
+        loaded = tensorflow.library().saved_model.load(os.fspath(path), tags)
         self._kept.append(loaded)
         return dict(loaded.signatures)
 
     def _load_graph(self, model: Model) -> Mapping[str, Function]:
         graph = model.graph
         _give_resources_private_names(graph)
-        initializers = [node for node in graph if node.op.startswith(_TABLE_INITIALIZERS)]
+        fetched = [
+            graph.value(name).node for each in self._signatures.values() for name in each.outputs.values()
+        ]
+        needed = set(needed_nodes(graph, fetched, ()))
+        initializers = [node for node in graph if _fills_tables(node, needed)]
         initializers += [
-            _assign(graph.node(name), value) for name, value in model.variables.items() if name in graph
+            _assign(node, model.variables[node.name])
+            for node in graph
+            if node in needed and node.name in model.variables
         ]
         if initializers:
             self._kept.append(initialize := _import(graph, {}, {}, initializers))
@@ -185,6 +195,15 @@ def _give_resources_private_names(graph: Graph) -> None:
             and not node.inputs
         ):
             node.set_attr("shared_name", prefix + (node.attr("shared_name", "") or node.name))
+
+
+def _fills_tables(node: Node, needed: set[Node]) -> bool:
+    """A graph has no loader to do it. Variables' initializers are not run: they give untrained weights."""
+    if node.name == "init_all_tables":
+        return True
+    if not node.op.startswith(_TABLE_INITIALIZERS) or node in needed or node.inputs[0].node not in needed:
+        return False
+    return not any(each.op in _NOT_AT_HAND for each in needed_nodes(node.graph, [node], ()))
 
 
 def _assign(variable: Node, value: Tensor) -> Node:

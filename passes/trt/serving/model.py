@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
 from bindings import tensorflow
 from passes import formats, ops
+from passes.formats.editing import copy_model
+from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import GraphpassError, Model, Node, Signature
-from passes.manager.snapshots import snapshot
 from passes.trt.engine_node import find_engines
 from passes.trt.plugins import plugin
 from passes.trt.plugins.launch import PluginNode
@@ -59,17 +58,17 @@ def load(
     for name, number in (("max_cached_engines", max_cached_engines), ("max_cache_bytes", max_cache_bytes)):
         if number < 1:
             raise GraphpassError(f"{name} must be at least 1, not {number}")
-    options: dict[str, Any] = {} if tags is None else {"tags": tags}
-    model = snapshot(source) if isinstance(source, Model) else formats.load(source, **options)
+    model = copy_model(source) if isinstance(source, Model) else formats.load(source, tags=tags)
     monitor = Monitor(strict)
     disk = None if cache_dir is None else DiskCache(cache_dir, max_cache_bytes)
     services = Services(
         backend or GpuBackend(device), monitor, disk, max_cached_engines, build_new_shapes, device
     )
     finder = _Finder(services)
-    declared = model.signatures or {"serving_default": _whole_graph(model)}
-    folder = None if isinstance(source, Model) or not os.path.isdir(source) else Path(source).absolute()
-    in_tensorflow = InTensorFlow(model, declared, finder.find, services, source=folder, tags=tags)
+    declared = model.signatures or {DEFAULT_KEY: _whole_graph(model)}
+    in_tensorflow = InTensorFlow(
+        model, declared, finder.find, services, is_as_stored=not isinstance(source, Model)
+    )
     accelerated = finder.find(model)
     signatures = {
         key: ServedSignature(key, signature, model.graph, accelerated, services, in_tensorflow)
@@ -81,6 +80,8 @@ def load(
 
 
 def _whole_graph(model: Model) -> Signature:
+    if model.origin is not None and formats.source_of(model).saved_model is not None:
+        raise GraphpassError(f"{formats.source_of(model).path}: has no signature to serve")
     sides = model.graph.inputs, model.graph.outputs
     return Signature(*({name.removesuffix(":0"): name for name in side} for side in sides))
 
