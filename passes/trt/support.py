@@ -14,7 +14,14 @@ from passes.trt.disjoint_sets import DisjointSets
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Unsupported, require
-from passes.trt.network.translate import SHAPE_OPS, can_cross, converter_for, is_short, translate_nodes
+from passes.trt.network.translate import (
+    SHAPE_OPS,
+    can_cross,
+    converter_for,
+    is_short,
+    known_elements,
+    translate_nodes,
+)
 from passes.trt.settings import EngineSettings
 
 
@@ -47,8 +54,10 @@ class SupportChecker:
                 continue
             if (reason := self._refusal(group, support)) is not None:
                 support.refusals.update(dict.fromkeys(group, reason))
-            elif all(map(is_short, node.outputs)) and (
-                node.op in SHAPE_OPS or all(_is_size(value, support) for value in node.inputs)
+            elif (
+                not node.callees
+                and all(map(is_short, node.outputs))
+                and (node.op in SHAPE_OPS or all(_is_size(value, support) for value in node.inputs))
             ):
                 support.size_nodes.add(node)
         return support
@@ -94,7 +103,10 @@ def _sizes(value: Value) -> tuple[int | None, ...] | None:
 
 def _likeness(node: Node, support: Support) -> Hashable:
     """Equal for nodes that a converter cannot tell apart."""
-    inputs = [(value.dtype, _sizes(value), value.tensor, _is_size(value, support)) for value in node.inputs]
+    inputs = [
+        (value.dtype, _sizes(value), value.tensor, _is_size(value, support), known_elements(value))
+        for value in node.inputs
+    ]
     outputs = [(_sizes(value), value.is_used) for value in node.outputs]
     return node.op, frozenset(node.attrs.items()), tuple(inputs), tuple(outputs)
 
@@ -111,6 +123,7 @@ def _trial(nodes: Sequence[Node], support: Support) -> str | None:
                     raise Unsupported("the rank of an input is unknown")
                 known[value] = net.input(f"input_{len(known)}", value.dtype.numpy, sizes)
                 known[value].is_size = _is_size(value, support)
+                known[value].elements = known_elements(value)
         translate_nodes(net, nodes, known)
     except Unsupported as refusal:
         return str(refusal)

@@ -52,6 +52,8 @@ def local_response(net: Net, node: Node, x: Operand) -> Operand:
 
 @converter("Softmax", arithmetic=Arithmetic.BOUNDED)
 def softmax(net: Net, node: Node, x: Operand) -> Operand:
+    if x.rank == 1:
+        return net.squeeze(softmax(net, node, net.expand_dims(x, [0])), [0])
     return net.result(net.add("softmax", net.held(x), axes=net.axes_mask(x, [-1])), x.layout)
 
 

@@ -1,19 +1,49 @@
 """Ops that read a shape, or give the same elements another."""
 
-from passes.ir import Node
+import math
+
+import numpy as np
+
+from passes.ir import DType, Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import ANY_TYPE, Arithmetic, converter, require
+from passes.trt.network.registry import ANY_TYPE, INTEGERS, Arithmetic, converter, require
 
 
-@converter("Identity", "Snapshot", "StopGradient", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
-def identity(net: Net, node: Node, x: Operand) -> Operand:
+@converter("Identity", "IdentityN", dtypes=(*ANY_TYPE, DType.VARIANT), arithmetic=Arithmetic.NONE)
+@converter("PreventGradient", "Snapshot", "StopGradient", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def identity(net: Net, node: Node, *operands: Operand) -> list[Operand]:
+    return list(operands)
+
+
+@converter("EnsureShape", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def ensure_shape(net: Net, node: Node, x: Operand) -> Operand:
+    wanted = x.shape if (dims := node.attr("shape").dims) is None else dims
+    is_proven = len(wanted) == x.rank and all(size in (None, actual) for size, actual in zip(wanted, x.shape))
+    require(is_proven, "an engine cannot check a shape")
     return x
 
 
-@converter("Shape", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
-def shape(net: Net, node: Node, x: Operand) -> Operand:
-    return net.vector(net.sizes(x))
+@converter("Shape", "ShapeN", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def shape(net: Net, node: Node, *operands: Operand) -> list[Operand]:
+    return [net.vector(net.sizes(x)) for x in operands]
+
+
+@converter("Size", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def size(net: Net, node: Node, x: Operand) -> Operand:
+    return net.reshape(net.vector([math.prod(net.sizes(x))]), [])
+
+
+@converter("Rank", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def rank(net: Net, node: Node, x: Operand) -> Operand:
+    return net.constant(x.rank, np.int32)
+
+
+@converter("BroadcastArgs", dtypes=INTEGERS, arithmetic=Arithmetic.NONE)
+def broadcast_shapes(net: Net, node: Node, *shapes: Operand) -> Operand:
+    lengths = [x.static_size(0, "a rank") for x in shapes]
+    a, b = (net.pad(x, [(max(lengths) - length, 0)], fill=1) for x, length in zip(shapes, lengths))
+    return net.where(net.equal(a, 1), b, a)
 
 
 @converter("Reshape", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
@@ -38,7 +68,7 @@ def expand_dims(net: Net, node: Node, x: Operand, axis: Operand) -> Operand:
     return net.expand_dims(x, [position % (x.rank + 1)])
 
 
-@converter("Transpose", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+@converter("Transpose", "ConjugateTranspose", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
 def transpose(net: Net, node: Node, x: Operand, order: Operand) -> Operand:
     axes = [x.axis(axis) for axis in order.constant("the permutation").tolist()]
     require(sorted(axes) == list(range(x.rank)), "the order is not a permutation")

@@ -10,6 +10,8 @@ from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import ANY_TYPE, Arithmetic, Unsupported, converter, require
 
+_BOUND = "a bound of the slice"
+
 
 @converter("StridedSlice", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
 def strided_slice(net: Net, node: Node, x: Operand, begin: Operand, end: Operand, steps: Operand) -> Operand:
@@ -30,23 +32,14 @@ def strided_slice(net: Net, node: Node, x: Operand, begin: Operand, end: Operand
             index = _from_start(net, net.entry(begin, position), length)
             x, sizes[axis] = net.take(x, index, axis), 1
         elif item.shrink:
-            starts[axis], sizes[axis] = _from_start(net, _bound(net, node, 1, begin, position), length), 1
+            starts[axis], sizes[axis] = _from_start(net, net.as_size(begin, position, _BOUND), length), 1
             _require_inside(starts[axis], 1, length)
         else:
-            first = None if item.from_start else _bound(net, node, 1, begin, position)
-            last = None if item.to_end else _bound(net, node, 2, end, position)
+            first = None if item.from_start else net.as_size(begin, position, _BOUND)
+            last = None if item.to_end else net.as_size(end, position, _BOUND)
             all_strides[axis] = strides[position]
             starts[axis], sizes[axis] = _span(net, first, last, strides[position], length)
     return _with_final_axes(net, net.slice(x, starts, sizes, all_strides), items)
-
-
-def _bound(net: Net, node: Node, index: int, bounds: Operand, position: int) -> Size:
-    """One entry of an input; inference may know it although others depend on shapes."""
-    elements = node.inputs[index].elements
-    if elements is not None and isinstance(known := elements[position], int):
-        return known
-    require(bounds.is_size, "a bound of the slice depends on data, not only on shapes")
-    return int(bounds.array[position]) if bounds.array is not None else net.entry(bounds, position)
 
 
 def _from_start(net: Net, index: Size, length: Size) -> Size:
@@ -92,7 +85,7 @@ def block(net: Net, node: Node, x: Operand, begin: Operand, size: Operand) -> Op
     starts: list[Size] = []
     counts: list[Size] = []
     for axis, length in enumerate(net.sizes(x)):
-        start, count = _bound(net, node, 1, begin, axis), _bound(net, node, 2, size, axis)
+        start, count = net.as_size(begin, axis, _BOUND), net.as_size(size, axis, _BOUND)
         if isinstance(count, Operand):
             count = net.where(count < 0, length - start, count)
         elif count == -1:
@@ -113,7 +106,7 @@ def split(net: Net, node: Node, axis: Operand, x: Operand) -> list[Operand]:
 @converter("SplitV", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
 def split_unevenly(net: Net, node: Node, x: Operand, sizes: Operand, axis: Operand) -> list[Operand]:
     along = x.axis(axis.constant("the axis").item())
-    given = [_bound(net, node, 1, sizes, index) for index in range(len(node.outputs))]
+    given = [net.as_size(sizes, index, _BOUND) for index in range(len(node.outputs))]
     # One size may be -1, for whatever the others leave.
     rest = net.size(x, along) - sum(net.maximum(size, 0) for size in given)
     if all(isinstance(size, int) and size >= 0 for size in given):

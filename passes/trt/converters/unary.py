@@ -1,5 +1,6 @@
 """Functions of one element."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -52,7 +53,19 @@ def rsqrt(net: Net, node: Node, x: Operand) -> Operand:
 
 @converter("Erfc", arithmetic=Arithmetic.BOUNDED)
 def erfc(net: Net, node: Node, x: Operand) -> Operand:
-    return 1 - net.unary("ERF", x)
+    # 1 - erf(x) would lose every digit of the tail.
+    x = net.cast(x, np.float32)
+    t = 2 / (net.unary("ABS", x) + 2)
+    tail = _polynomial(t, _erfc_coefficients()) * net.unary("EXP", -(x * x))
+    return net.where(x < 0, 2 - tail, tail)
+
+
+@functools.cache
+def _erfc_coefficients() -> list[float]:
+    """Of erfc(x) * exp(x**2) in t = 2 / (x + 2), from the first power, as far as float32 has a tail."""
+    x = np.linspace(0, 10, 200)
+    scaled, t = np.array([math.erfc(each) * math.exp(each**2) for each in x]), 2 / (x + 2)
+    return [float(each) for each in np.polyfit(t, scaled / t, 9)[::-1]]
 
 
 @converter("Log1p", arithmetic=Arithmetic.BOUNDED)
@@ -68,11 +81,15 @@ def exp_minus_one(net: Net, node: Node, x: Operand) -> Operand:
 
 
 def _series_near_zero(net: Net, x: Operand, coefficients: Sequence[float], elsewhere: Operand) -> Operand:
+    return net.where(net.unary("ABS", x) < _SERIES_RADIUS, _polynomial(x, coefficients), elsewhere)
+
+
+def _polynomial(x: Operand, coefficients: Sequence[float]) -> Operand:
     """`coefficients` start at the first power."""
-    series = x * coefficients[-1]
+    total = x * coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
-        series = (series + coefficient) * x
-    return net.where(net.unary("ABS", x) < _SERIES_RADIUS, series, elsewhere)
+        total = (total + coefficient) * x
+    return total
 
 
 @converter("Sigmoid", "Softsign", "Tanh")

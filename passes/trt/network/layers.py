@@ -29,18 +29,23 @@ class Layers:
         self.is_trial = is_trial
         # The node being converted, after which layers are named.
         self.scope = ""
+        # The functions being converted, outermost first.
+        self.calls: list[str] = []
 
     def add(self, kind: str, *arguments: Any, inputs: dict[int, Any] | None = None, **settings: Any) -> Any:
         """Call the network's `add_<kind>`, then give the layer further inputs and set its attributes."""
-        definition = self.network.definition
-        layer = getattr(definition, f"add_{kind}")(*arguments)
-        if layer is None:
-            raise self._refusal()
-        layer.name = f"{self.scope}#{definition.num_layers}"
+        layer = self.named(getattr(self.network.definition, f"add_{kind}")(*arguments))
         for index, tensor in (inputs or {}).items():
             layer.set_input(index, tensor)
         for name, value in settings.items():
             setattr(layer, name, value)
+        return layer
+
+    def named(self, layer: Any) -> Any:
+        """Name a layer that TensorRT has just added; declines the node if it has added none."""
+        if layer is None:
+            raise self._refusal()
+        layer.name = f"{self.scope}#{self.network.definition.num_layers}"
         return layer
 
     def result(self, layer: Any, layout: Layout | None = None, index: int = 0) -> Operand:
@@ -65,7 +70,11 @@ class Layers:
 
     def output(self, name: str, x: Operand) -> None:
         # A fresh tensor, since an output can be neither an input nor another output.
-        tensor = self.add("identity", self.tensor(x)).get_output(0)
+        if x.dtype == np.uint8:
+            wide = cast("Net", self).cast(x, np.float32)
+            tensor = self.add("cast", self.tensor(wide), tensorrt.dtype_of(x.dtype)).get_output(0)
+        else:
+            tensor = self.add("identity", self.tensor(x)).get_output(0)
         tensor.name = name
         self.network.definition.mark_output(tensor)
 

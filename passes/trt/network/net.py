@@ -39,6 +39,9 @@ class Net(Layers):
                 x.casts[wanted] = self.result(
                     self.add("cast", self.held(x), tensorrt.dtype_of(wanted)), x.layout
                 )
+            if wanted == np.uint8:
+                # What stands for a uint8 value is whole and in range already.
+                x.casts[wanted].casts[x.dtype] = x
         return x.casts[wanted]
 
     def unary(self, operation: str, x: Operand) -> Operand:
@@ -105,8 +108,16 @@ class Net(Layers):
             return [int(entry) for entry in x.array.flat]
         require(x.is_size, f"{what} depends on data, not only on shapes")
         count = int(np.prod([x.static_size(axis, f"the length of {what}") for axis in range(x.rank)]))
-        flat = self.reshape(x, [count])
-        return [self.entry(flat, index) for index in range(count)]
+        return [self.as_size(x, index, what) for index in range(count)]
+
+    def as_size(self, x: Operand, index: int, what: str) -> Size:
+        """One of `as_sizes`, which may be known although the others depend on data."""
+        if x.array is not None:
+            return int(x.array.flat[index])
+        if x.elements is not None and (known := x.elements[index]) is not None:
+            return known
+        require(x.is_size, f"{what} depends on data, not only on shapes")
+        return self.entry(x if x.rank == 1 else self.reshape(x, [-1]), index)
 
     def vector(self, sizes: Sequence[Size]) -> Operand:
         """An int64 vector of the sizes."""

@@ -43,6 +43,8 @@ class Operand:
         self.array: Array | None = source if isinstance(source, np.ndarray) else None
         # Whether it follows from constants and shapes alone, so that TensorRT can use it as a size.
         self.is_size = self.array is not None
+        # For a short integer vector or scalar, the entries that shape inference knows; None for the others.
+        self.elements: tuple[int | None, ...] | None = None
         self.tensors: dict[Layout, Any] = {} if self.array is not None else {layout: source}
         self.casts: dict[np.dtype[Any], Operand] = {}
         self.unknown_sizes: dict[int, Operand] = {}

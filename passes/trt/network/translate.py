@@ -8,6 +8,7 @@ import numpy as np
 from bindings import tensorrt
 from passes.ir import DType, Function, Node, Value
 from passes.ir.shape import element_count
+from passes.ops import CannotEvaluate, evaluate, infer_shapes
 from passes.ops.inference import MAX_ELEMENTS
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -25,18 +26,27 @@ def can_cross(value: Value) -> bool:
 def is_short(value: Value) -> bool:
     """Whether the value is small enough for TensorRT to compute it along with the shapes."""
     count = element_count(value.shape)
-    return count is not None and count <= MAX_ELEMENTS
+    return count is not None and count <= MAX_ELEMENTS and value.dtype is not DType.VARIANT
+
+
+def known_elements(value: Value) -> tuple[int | None, ...] | None:
+    """For `Operand.elements`."""
+    return value.elements and tuple(each if isinstance(each, int) else None for each in value.elements)
 
 
 def translate_function(net: Net, function: Function, arguments: Sequence[Operand]) -> list[Operand]:
     """Add the layers that the function's results need."""
+    require(function.name not in net.calls, "its function calls itself")
+    infer_shapes(function)
     known = dict(zip(function.arguments, arguments))
     needed = {value.node for value in function.results}
     for node in reversed(order := function.sorted_nodes()):
         if node in needed:
             needed.update(value.node for value in node.inputs)
     needed.difference_update(function.argument_nodes)
+    net.calls.append(function.name)
     translate_nodes(net, [node for node in order if node in needed], known)
+    net.calls.pop()
     return [operand_of(net, value, known) for value in function.results]
 
 
@@ -72,8 +82,10 @@ def converter_for(node: Node) -> Converter:
 def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Operand]:
     found = converter_for(node)
     net.scope, result_type = node.name, None
-    # The nodes of a function choose their own types.
-    if not node.callees:
+    if (folded := _folded(net, node, operands)) is not None:
+        return folded
+    # The nodes of a function choose their own types, and a list's elements keep theirs.
+    if not node.callees and all(value.dtype is not DType.VARIANT for value in node.inputs):
         is_float = [value.dtype is DType.FLOAT32 for value in node.inputs]
         floats = list(itertools.compress(operands, is_float))
         net.float_type, result_type = choose_types(net.settings, node, found.arithmetic, floats)
@@ -86,7 +98,7 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
     results = list(outcome) if isinstance(outcome, Sequence) else [outcome]
     require(not any(value.is_used for value in node.outputs[len(results) :]), "its later outputs are in use")
 
-    from_sizes = node.op in SHAPE_OPS or all(x.is_size for x in operands)
+    from_sizes = node.op in SHAPE_OPS or (not node.callees and all(x.is_size for x in operands))
     for index, value in enumerate(node.outputs[: len(results)]):
         if value.dtype is DType.FLOAT32:
             results[index] = net.cast(
@@ -94,10 +106,26 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
             )
         elif value.dtype is DType.UINT8:
             results[index] = net.cast(results[index], np.float32)
-        elif value.dtype is not DType.VARIANT:
+        elif value.dtype is DType.VARIANT:
+            require(not value.is_output, "a TensorList cannot leave an engine")
+        else:
             require(can_cross(value), f"TensorRT has no {value.dtype}")
             results[index] = net.cast(results[index], value.dtype.numpy)
-        if from_sizes and is_short(value):
-            results[index].is_size = True
+        if is_short(value):
+            results[index].is_size |= from_sizes
+            results[index].elements = known_elements(value)
     net.raise_logged_errors()
     return results
+
+
+def _folded(net: Net, node: Node, operands: Sequence[Operand]) -> list[Operand] | None:
+    """Short results of constants, which in a loop or a branch may be constant only for this caller."""
+    arrays = [x.array for x in operands if x.array is not None]
+    if len(arrays) < len(operands) or not all(is_short(value) and can_cross(value) for value in node.outputs):
+        return None
+    if any(array.dtype != value.dtype.numpy for array, value in zip(arrays, node.inputs)):
+        return None
+    try:
+        return [net.constant(array) for array in evaluate(node, arrays)]
+    except CannotEvaluate:
+        return None

@@ -1,0 +1,71 @@
+"""Functional If and Case as TensorRT conditionals."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from passes.ir import FunctionRef, Node
+from passes.trt.converters.calls import callee
+from passes.trt.converters.lists import TensorList
+from passes.trt.network.net import Net
+from passes.trt.network.operand import Operand
+from passes.trt.network.registry import Unsupported, converter, require
+from passes.trt.network.translate import translate_function
+
+Branch = Callable[[Sequence[Operand]], list[Operand]]
+
+
+@converter("If", "StatelessIf")
+def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -> list[Operand]:
+    then, otherwise = (_branch(net, node, node.attr(name)) for name in ("then_branch", "else_branch"))
+    return _choose(net, truth(net, condition), then, otherwise, operands)
+
+
+@converter("Case", "StatelessCase")
+def numbered_branches(net: Net, node: Node, index: Operand, *operands: Operand) -> list[Operand]:
+    require(index.rank == 0, "the index is not a scalar")
+    # The last branch also serves every index that is out of range.
+    *numbered, rest = (_branch(net, node, reference) for reference in node.attr("branches"))
+    for number, branch in reversed(list(enumerate(numbered))):
+        is_chosen = net.equal(index, number) if index.array is None else net.constant(index.array == number)
+        rest = functools.partial(_choose, net, is_chosen, branch, rest)
+    return rest(operands)
+
+
+def truth(net: Net, condition: Operand) -> Operand:
+    require(condition.rank == 0, "the condition is not a scalar")
+    return condition if condition.dtype == np.bool_ else ~net.equal(condition, 0)
+
+
+def _branch(net: Net, node: Node, reference: FunctionRef) -> Branch:
+    return functools.partial(translate_function, net, callee(node, reference, node.inputs[1:]))
+
+
+def _choose(
+    net: Net, condition: Operand, then: Branch, otherwise: Branch, operands: Sequence[Operand]
+) -> list[Operand]:
+    if condition.array is not None:
+        return (then if condition.array else otherwise)(operands)
+    conditional = net.network.definition.add_if_conditional()
+    net.named(conditional.set_condition(net.tensor(condition)))
+
+    def enter(x: Operand) -> Operand:
+        """Only layers that depend on a conditional's inputs are skipped when their branch is."""
+        if isinstance(x, TensorList):
+            return x if x.stacked is None else x.holding(enter(x.stacked))
+        return x if x.is_size else net.result(net.named(conditional.add_input(net.held(x))), x.layout)
+
+    def leave(a: Operand, b: Operand) -> Operand:
+        if isinstance(a, TensorList) and isinstance(b, TensorList):
+            if a.stacked is None or b.stacked is None or a.length != b.length:
+                raise Unsupported("its branches give lists that are empty or may differ in length")
+            return a.holding(leave(a.stacked, b.stacked))
+        require(a.shape == b.shape, "its branches give results of different shapes")
+        if a.dtype != b.dtype:
+            a, b = net.cast(a, np.float32), net.cast(b, np.float32)
+        return net.result(net.named(conditional.add_output(net.held(a), net.tensor(b, a.layout))), a.layout)
+
+    # A layer may belong to only one branch, so each gets inputs of its own.
+    first, second = (branch([enter(x) for x in operands]) for branch in (then, otherwise))
+    return [leave(a, b) for a, b in zip(first, second, strict=True)]

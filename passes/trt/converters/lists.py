@@ -1,0 +1,91 @@
+"""TensorLists of a fixed length, whose elements all have one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from passes.ir import DType, Node
+from passes.trt.converters.gathering import require_in_range
+from passes.trt.network.net import Net
+from passes.trt.network.operand import Operand, Size
+from passes.trt.network.registry import ANY_TYPE, Arithmetic, Unsupported, converter, require
+
+
+class TensorList(Operand):
+    """Held as its elements stacked along a first axis, or as nothing until one is written."""
+
+    def __init__(
+        self, net: Net, length: Size, stacked: Operand | None = None, declared: Operand | None = None
+    ) -> None:
+        super().__init__(net, np.dtype(object), (), (), None)
+        self.length = length
+        self.stacked = stacked
+        # The shape that the graph declares for an element.
+        self.declared = declared
+        # Within a counted loop that does not change it: that loop, and the operands that count its trips.
+        self.loop: Any = None
+        self.trip_numbers: Sequence[Operand] = ()
+
+    def holding(self, stacked: Operand) -> TensorList:
+        return TensorList(self.net, self.length, stacked)
+
+    def contents(self, dtype: DType) -> Operand:
+        """The stacked elements; those never written are zero."""
+        if self.stacked is not None:
+            return self.stacked
+        shape = None if self.declared is None else self.declared.array
+        if shape is None or shape.ndim != 1 or (shape < 0).any() or dtype not in ANY_TYPE:
+            raise Unsupported("it reads a list that is still empty, and whose elements have no known shape")
+        zero = self.net.constant(0, np.float32 if dtype is DType.UINT8 else dtype.numpy)
+        return self.net.broadcast_to(zero, [self.length, *shape.tolist()])
+
+    def zeros_like(self, x: Operand, first_axis: int) -> Operand:
+        """Contents whose elements have the type of `x`, and its shape from that axis on."""
+        net = self.net
+        return net.broadcast_to(net.constant(0, x.dtype), [self.length, *net.sizes(x)[first_axis:]])
+
+
+@converter("TensorListReserve", arithmetic=Arithmetic.NONE)
+def reserve(net: Net, node: Node, element_shape: Operand, length: Operand) -> Operand:
+    return TensorList(net, net.as_sizes(length, "the list's length")[0], declared=element_shape)
+
+
+@converter("TensorListFromTensor", arithmetic=Arithmetic.NONE)
+def from_tensor(net: Net, node: Node, x: Operand, element_shape: Operand) -> Operand:
+    return TensorList(net, net.size(x, 0), x)
+
+
+@converter("TensorListLength", arithmetic=Arithmetic.NONE)
+def length_of(net: Net, node: Node, items: TensorList) -> Operand:
+    return net.reshape(net.vector([items.length]), [])
+
+
+@converter("TensorListStack", arithmetic=Arithmetic.NONE)
+def stack(net: Net, node: Node, items: TensorList, element_shape: Operand) -> Operand:
+    return items.contents(node.output.dtype)
+
+
+@converter("TensorListGetItem", "TensorListGather", arithmetic=Arithmetic.NONE)
+def read(net: Net, node: Node, items: TensorList, index: Operand, element_shape: Operand) -> Operand:
+    stacked = items.contents(node.output.dtype)
+    if index in items.trip_numbers:
+        return net.result(net.named(items.loop.add_iterator(net.tensor(stacked), 0, False)))
+    require_in_range(index, stacked.shape[:1])
+    return net.take(stacked, index, 0)
+
+
+@converter("TensorListSetItem", arithmetic=Arithmetic.NONE)
+def write(net: Net, node: Node, items: TensorList, index: Operand, item: Operand) -> Operand:
+    require(not node.attr("resize_if_index_out_of_bounds", False), "the list may grow")
+    row = net.expand_dims(item, [0])
+    if items.length == 1:
+        return items.holding(row)
+    stacked = items.stacked if items.stacked is not None else items.zeros_like(item, 0)
+    require(stacked.shape[1:] == item.shape, "the elements of the list may differ in shape")
+    if stacked.dtype != row.dtype:
+        stacked, row = net.cast(stacked, np.float32), net.cast(row, np.float32)
+    tensors = map(net.tensor, (stacked, net.reshape(index, [1, 1]), row))
+    return items.holding(net.result(net.add("scatter", *tensors, net.trt.ScatterMode.ND)))

@@ -1,0 +1,142 @@
+"""Calls, conditionals, loops and TensorLists."""
+
+import numpy as np
+import tensorflow as tf
+from keras.src.backend.tensorflow.rnn import rnn
+
+from tests.trt.converters.draw import cases, raw
+
+
+def _traced(function, *examples):
+    return tf.function(function, autograph=False).get_concrete_function(
+        *map(tf.TensorSpec.from_tensor, examples)
+    )
+
+
+def _add_library(*functions):
+    for function in functions:
+        function.add_to_graph()
+    return functions
+
+
+@cases("PartitionedCall", "StatefulPartitionedCall", count=2)
+def call(d, op):
+    x = d.tensor([d.size(), 3])
+    inner = tf.function(lambda y: tf.tanh(y) * 2, autograph=False)
+    (outer,) = _add_library(_traced(lambda y: (tf.reshape(inner(y), [3, tf.shape(y)[0]]), y + 1), x))
+    return raw(op, [x], [tf.float32] * 2, outer)
+
+
+@cases("If", "StatelessIf")
+def two_branches(d, op):
+    x = d.tensor([d.size(), 3])
+    condition = d.fed(d.cycle([True], [False, True], [np.int32(0)], [np.float32(2), np.float32(0)]))
+    weights = d.array([3, 3])
+    branches = _add_library(_traced(lambda y: (y @ weights, 1), x), _traced(lambda y: (y, 2), x))
+    shapes = [x.shape, []]
+    return raw(op, condition, [x], [tf.float32, tf.int32], *branches, output_shapes=shapes)
+
+
+@cases("Case", "StatelessCase")
+def numbered_branches(d, op):
+    x, index = d.tensor([d.size(), 3]), d.fed(np.int32(d.cycle([1], [0, 2], [-1], [7, 1])))
+    branches = _add_library(*(_traced(each, x) for each in (lambda y: y * 3, lambda y: -y, lambda y: y + 1)))
+    return raw(op, index, [x], [tf.float32], branches)
+
+
+@cases("While", "StatelessWhile")
+def until_large(d, op):
+    """How often it runs depends on the data."""
+    variables = [
+        d.tensor([d.size(), 3], low=0.1),
+        d.fed([np.float32(d.cycle(100, 50, 0, 20))]),
+        tf.constant(0),
+    ]
+    condition = _traced(lambda x, limit, trips: tf.reduce_max(x) < limit, *variables)
+    body = _traced(lambda x, limit, trips: (x * 2, limit, trips + 1), *variables)
+    return raw(op, variables, *_add_library(condition, body))
+
+
+@cases("StatelessWhile", count=6)
+def counted(d, op):
+    x, weights = d.tensor([d.size(), 2]), d.array([2, 2], low=-0.5, high=0.5)
+    limit = d.fed([np.int32(3)]) if d.number == 4 else d.scalar_size(d.size(2))
+    start = d.cycle(0, 0, 1, 2, 0, 9)
+    return tf.while_loop(lambda i, y: i < limit, lambda i, y: (i + 1, y @ weights + x), [start, x])
+
+
+@cases("StatelessWhile", count=2)
+def nested(d, op):
+    def step(i, y):
+        y = tf.while_loop(lambda j, z: j < i, lambda j, z: (j + 1, z * 0.5 + 1), [0, y])[1]
+        return i + 1, tf.cond(i > 1, lambda: -y, lambda: y + 1)
+
+    return tf.while_loop(lambda i, y: i < 4, step, [0, d.tensor([d.size(), 2])])[1]
+
+
+@cases("TensorListFromTensor", "TensorListStack", count=3)
+def scan(d, op):
+    x = d.tensor([d.size(2), d.size(), 2])
+    return tf.scan(lambda total, row: total * 0.5 + row, x, tf.zeros_like(x[0]), reverse=d.number == 2)
+
+
+@cases("TensorListReserve")
+def partly_written(d, op):
+    """By a loop that stops early, or that skips rows."""
+    x, stride = d.tensor([d.size(), 2]), d.cycle(1, 1, 2, 2)
+
+    def step(i, rows):
+        return i + 1, rows.write(i * stride if stride > 1 else i, x * tf.cast(i + 1, tf.float32))
+
+    return tf.while_loop(lambda i, _: i < 3, step, [0, tf.TensorArray(tf.float32, 5)])[1].stack()
+
+
+@cases("TensorListGetItem", "TensorListSetItem", "TensorListGather", "TensorListLength", count=3)
+def outside_a_loop(d, op):
+    width, dtype = d.size(), d.cycle("float32", "float32", "int32")
+    items = raw("TensorListFromTensor", d.tensor([d.size(3), width], dtype), [-1])
+    items = raw("TensorListSetItem", items, d.tensor([], "int32", low=0, high=2), d.tensor([width], dtype))
+    return [
+        raw("TensorListGetItem", items, d.tensor([], "int32", low=0, high=2), [-1], dtype),
+        raw("TensorListGather", items, [2, 0, 1], [-1], dtype),
+        raw("TensorListLength", items),
+    ]
+
+
+def recurrent_network(d, cell, units=3, **options):
+    """Keras's own loop around a cell with constant weights."""
+    batch, steps = d.size(1, 2), d.size(3, 4)
+    x = d.tensor([batch, steps, 2])
+    mask = d.tensor([batch, steps], "bool", constant=False) if options.pop("masks", False) else None
+    gates = {"lstm": 4, "gru": 3}[cell]
+    kernel, recurrent = (d.array([size, gates * units], low=-0.5, high=0.5) for size in (2, units))
+
+    def lstm(row, states):
+        i, f, c, o = tf.split(row @ kernel + states[0] @ recurrent, 4, 1)
+        c = tf.sigmoid(f) * states[1] + tf.sigmoid(i) * tf.tanh(c)
+        return (h := tf.sigmoid(o) * tf.tanh(c)), [h, c]
+
+    def gru(row, states):
+        (xz, xr, xh), (hz, hr, hh) = (
+            tf.split(row @ kernel, 3, 1),
+            tf.split(states[0] @ recurrent, [units, units, -1], 1),
+        )
+        z = tf.sigmoid(xz + hz)
+        return (h := z * states[0] + (1 - z) * tf.tanh(xh + tf.sigmoid(xr + hr) * hh)), [h]
+
+    zeros = tf.zeros([tf.shape(x)[0], units])
+    step, states = (lstm, [zeros, zeros]) if cell == "lstm" else (gru, [zeros])
+    return rnn(step, x, states, mask=mask, **options)
+
+
+@cases("StatelessWhile", count=12)
+def recurrent(d, op):
+    d.pipeline = "default"
+    return recurrent_network(
+        d,
+        d.choice(["lstm", "gru"]),
+        masks=d.number % 4 > 1,
+        go_backwards=d.flip(),
+        zero_output_for_mask=d.flip(),
+        return_all_outputs=d.number < 8,
+    )

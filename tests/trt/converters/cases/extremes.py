@@ -1,0 +1,77 @@
+"""Values on which a GPU may take a short cut: NaN, infinity, and integers that floats cannot hold."""
+
+import numpy as np
+import tensorflow as tf
+
+from tests.trt.converters.draw import cases, raw
+
+_SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, 1, -2])
+
+
+@cases("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus", "Sign", "Abs", count=1)
+@cases("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "Erf", "Floor", "Round", count=1)
+def not_finite(d, op):
+    return raw(op, d.fed([_SPECIAL]))
+
+
+@cases("Maximum", "Minimum", "Pow", "RealDiv", count=1)
+def pairs_not_finite(d, op):
+    return raw(op, d.fed([_SPECIAL[:, None]]), d.fed([_SPECIAL]))
+
+
+@cases("Max", "Min", count=1)
+def rows_not_finite(d, op):
+    return raw(op, d.fed([np.float32([[1, np.nan, 2], [-np.inf] * 3, [np.inf] * 3])]), 1)
+
+
+@cases("Mul", "Sub", "RealDiv", count=1)
+def cancelling(d, op):
+    """What 0 * x, x - x and x / x are for other values, they are not for these."""
+    x = d.fed([_SPECIAL])
+    return raw(op, x, 0.0 if op == "Mul" else x)
+
+
+@cases("Softmax", "LogSoftmax", count=1)
+def masked(d, op):
+    return raw(op, d.fed([np.float32([[1, -np.inf, 2], [-1e9, -1e9, -1e9], [3e38, 0, -1]])]))
+
+
+def _large(d, shape):
+    """Neighbours, which are equal as floats."""
+    dtype, base = d.cycle(("int32", 2**29), ("int64", 2**55))
+    return d.fed([d.array(shape, dtype, low=0, high=9) + base])
+
+
+@cases("AddV2", "Sub", "Maximum", "Minimum", "Less", "Equal", count=2)
+def large_pairs(d, op):
+    return raw(op, _large(d, [8]), _large(d, [8]))
+
+
+@cases("Sum", "Mean", "Max", "Min", "ArgMax", "ArgMin", "Cumsum", "TopKV2", count=2)
+def large_rows(d, op):
+    return raw(op, _large(d, [4, 3]), 1)
+
+
+@cases("Abs", "Neg", "Sign", "Relu", count=2)
+def large_values(d, op):
+    return raw(op, _large(d, [4]) * [1, -1, 3, -3])
+
+
+@cases("PadV2", count=2)
+def large_filling(d, op):
+    x = _large(d, [3])
+    return raw(op, x, [[1, 1]], tf.constant(x.dtype.max - 1, x.dtype))
+
+
+@cases("Cast", count=1)
+def whole_parts(d, op):
+    x = d.fed([np.float32([-2.9, -1.5, -0.5, 0.5, 0.999, 1.5, 2.5, 255.9, 2**30])])
+    wide = d.fed([np.int64([2**40 + 5, -(2**33) - 1, 2**31, 2**32])])
+    return [raw(op, x, "int32"), raw(op, x * 2**20, "int64"), *(raw(op, wide, t) for t in ("int32", "bool"))]
+
+
+@cases("Cast", count=1)
+def there_and_back(d, op):
+    """A pair of casts must not cancel."""
+    x = d.fed([np.float32([0, 0.3, 1.0004, 2.7, 200.01])])
+    return [raw(op, raw(op, x, dtype), "float32") for dtype in ("int32", "uint8", "bool", "float16")]

@@ -1,0 +1,149 @@
+"""Products, convolutions, pooling and resizing."""
+
+import numpy as np
+import tensorflow as tf
+
+from tests.trt.converters.draw import FLOAT32, Dynamic, cases, raw
+
+_HALF_TOO = ("float32", "float32", "float16")
+
+
+@cases("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", count=6)
+def matmul(d, op):
+    batch = [] if op == "MatMul" else d.shape(0, 2)
+    rows, inner, columns, dtype = (
+        d.size(),
+        d.size(),
+        d.size(),
+        d.dtype(FLOAT32 if op.endswith("3") else _HALF_TOO),
+    )
+    flips = d.flip(), d.flip()
+    a = d.tensor(batch + [rows, inner][:: -1 if flips[0] else 1], dtype)
+    other = batch if op == "BatchMatMul" else d.broadcastable(batch)
+    b = d.tensor(other + [inner, columns][:: -1 if flips[1] else 1], dtype)
+    return raw(op, a, b, *([dtype] if op.endswith("3") else []), *flips)
+
+
+@cases("Einsum", count=22)
+def einsum(d, op):
+    equation = d.cycle(
+        *("ab,bc->ac", "abc,cde->abde", "aecd,abcd->acbe", "acbe,aecd->abcd", "abcd,cde->abe", "a,a->"),
+        *("a,b->ba", "abc->ca", "...ab,...bc->...ac", "ab,ab->ab", "abc,dc->a"),
+    )
+    sizes = {label: d.size(1, 3) for label in "abcdey"}
+    terms = equation.split("->")[0].replace("...", "y").split(",")
+    return raw(op, [d.tensor([sizes[label] for label in term]) for term in terms], equation)
+
+
+class Geometry:
+    """A window's attributes, and a way to write the op channels first yet run it channels last."""
+
+    def __init__(self, d, rank, paddings=("SAME", "VALID"), dilates=False):
+        self.d, self.rank = d, rank
+        self.kernel = [d.randint(1, 3) for _ in range(rank)]
+        is_dilated = dilates and d.random() < 0.3
+        self.strides = [1 if is_dilated else d.randint(1, 3 if rank == 2 else 2) for _ in range(rank)]
+        self.dilations = [d.randint(1, 2) if is_dilated else 1 for _ in range(rank)]
+        self.padding = d.choice(paddings)
+        self.edges = [[d.randrange(size), d.randrange(size)] for size in self.kernel]
+        self.sizes = [d.size(0, 2) + ((k - 1) * step + 1) for k, step in zip(self.kernel, self.dilations)]
+        self.is_first = d.random() < 0.3
+
+    def spread(self, entries, is_first, rest=1):
+        return [rest, rest, *entries] if is_first else [rest, *entries, rest]
+
+    def apply(self, make, x):
+        """`make(x, spread, attrs)` adds the op."""
+
+        def made(x, is_first):
+            spatial = "DHW"[-self.rank :]
+            attrs = {"padding": self.padding, "data_format": f"NC{spatial}" if is_first else f"N{spatial}C"}
+            if self.padding == "EXPLICIT":
+                attrs["explicit_paddings"] = np.ravel(self.spread(self.edges, is_first, [0, 0])).tolist()
+            return make(x, lambda entries: self.spread(entries, is_first), attrs)
+
+        if not self.is_first:
+            return made(x, False)
+        order = [0, self.rank + 1, *range(1, self.rank + 1)]
+        self.d.oracle = lambda: tf.transpose(made(x, False), order)
+        return made(tf.transpose(x, order), True)
+
+
+@cases("Conv2D", count=16)
+@cases("Conv3D", "DepthwiseConv2dNative", count=8)
+def convolution(d, op):
+    is_planar = op != "Conv3D"
+    g = Geometry(d, 2 if is_planar else 3, ["SAME", "VALID", *["EXPLICIT"] * is_planar], op == "Conv2D")
+    if op == "DepthwiseConv2dNative":
+        g.strides[1] = g.strides[0]
+    groups, dtype = d.randint(1, 2) if op == "Conv2D" else 1, d.dtype(FLOAT32)
+    x = d.tensor([d.size(1, 1), *g.sizes, 2 * groups], dtype)
+    kernel = d.tensor([*g.kernel, 2, groups * d.randint(1, 2)], dtype, constant=d.number % 5 != 4)
+    return g.apply(
+        lambda x, spread, attrs: raw(
+            op, x, kernel, spread(g.strides), dilations=spread(g.dilations), **attrs
+        ),
+        x,
+    )
+
+
+@cases("Conv2DBackpropInput", count=14)
+@cases("Conv3DBackpropInputV2", count=6)
+def transposed_convolution(d, op):
+    is_planar = op == "Conv2DBackpropInput"
+    g = Geometry(d, 2 if is_planar else 3, ["SAME", "VALID", *["EXPLICIT"] * is_planar])
+
+    def convolved(size, kernel, stride, edge):
+        if isinstance(size, Dynamic):
+            return Dynamic(*(convolved(each, kernel, stride, edge) for each in (size.small, size.large)))
+        padding = {"SAME": kernel - 1, "VALID": 0, "EXPLICIT": sum(edge)}[g.padding]
+        return (size + padding - kernel) // stride + 1
+
+    batch = d.size(1, 2)
+    x = d.tensor([batch, *map(convolved, g.sizes, g.kernel, g.strides, g.edges), 2])
+    kernel = d.tensor([*g.kernel, 3, 2], constant=d.number % 5 != 4)
+    wanted = d.sizes([batch, *g.sizes, 3])
+
+    def make(x, spread, attrs):
+        is_first = attrs["data_format"].startswith("NC")
+        sizes = tf.gather(wanted, [0, g.rank + 1, *range(1, g.rank + 1)]) if is_first else wanted
+        return raw(op, sizes, kernel, x, spread(g.strides), **attrs)
+
+    return g.apply(make, x)
+
+
+@cases("MaxPool", "AvgPool", count=10)
+@cases("MaxPoolV2", "MaxPool3D", "AvgPool3D")
+def pool(d, op):
+    g = Geometry(d, 3 if op.endswith("3D") else 2, ["SAME", "VALID", *["EXPLICIT"] * (op == "MaxPool")])
+    x = d.tensor([d.size(1, 1), *g.sizes, 2], d.dtype(_HALF_TOO if op == "MaxPool" else FLOAT32))
+    return g.apply(lambda x, spread, attrs: raw(op, x, spread(g.kernel), spread(g.strides), **attrs), x)
+
+
+def _mode(d):
+    return d.cycle({}, {"align_corners": True}, {"half_pixel_centers": True})
+
+
+@cases("ResizeBilinear", "ResizeNearestNeighbor", count=12)
+def resize(d, op):
+    x = d.tensor([1, d.size(1, 5), d.size(1, 5), 2], d.dtype((*_HALF_TOO, "uint8", "int32")))
+    return raw(op, x, d.sizes([d.size(1, 7), d.size(1, 7)]), **_mode(d))
+
+
+@cases("ResizeBilinear", "ResizeNearestNeighbor", count=6)
+def enlarge(d, op):
+    x = d.tensor([d.size(1, 1), d.size(1, 2), d.size(1, 2), 2])
+    return raw(op, x, tf.shape(x)[1:3] * [d.randint(1, 3), d.choice([2, 3, 7])], **_mode(d))
+
+
+@cases("ResizeNearestNeighbor", count=6)
+def where_float32_rounds(d, op):
+    """At these sizes, exact arithmetic picks other pixels than TensorFlow does."""
+    old, new = d.cycle(
+        (Dynamic(2, 26), Dynamic(82, 22 * 4)),
+        (Dynamic(3, 27), Dynamic(83, 89)),
+        (Dynamic(2, 14), Dynamic(41, 47)),
+    )
+    if not d.is_dynamic:
+        old, new = old.small, new.small
+    return raw(op, d.tensor([1, old, 1, 1]), d.sizes([new, 1]), **_mode(d))
