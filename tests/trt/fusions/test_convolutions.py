@@ -81,3 +81,52 @@ def test_channels_that_others_read_keep_their_number():
 @given(st.integers(1, 12), st.sampled_from([tf.nn.silu, tf.nn.relu, tf.sigmoid, tf.nn.softmax]))
 def test_widened_channels_match_tensorflow(hidden, activation):
     squeeze_excite(hidden, activation)
+
+
+def padded_convolution(margins, padding="VALID", stride=1, is_depthwise=False):
+    convolve = tf.nn.depthwise_conv2d if is_depthwise else tf.nn.conv2d
+
+    def layer(x):
+        return convolve(tf.pad(x, margins), normal(3, 3, 8, 2), [1, stride, stride, 1], padding)
+
+    return WholeEngine(Traced(layer, x=normal(1, 6, 7, 8)), pipeline="prune").check()
+
+
+def test_a_convolution_pads_its_own_input():
+    assert padded_convolution(MARGINS, is_depthwise=True).ops["Pad"] == 0
+
+
+def test_padding_of_the_batch_stays():
+    assert padded_convolution([[0, 1], *MARGINS[1:]]).ops["Pad"] == 1
+
+
+@given(
+    st.lists(st.integers(0, 3), min_size=4, max_size=4),
+    st.sampled_from(["SAME", "VALID"]),
+    st.integers(1, 3),
+    st.booleans(),
+)
+def test_padded_convolutions_match_tensorflow(amounts, padding, stride, is_depthwise):
+    padded_convolution([[0, 0], amounts[:2], amounts[2:], [0, 0]], padding, stride, is_depthwise)
+
+
+def bottleneck(width, has_bias=True):
+    def block(x):
+        inner = tf.nn.conv2d(x, normal(1, 1, width, 64), 1, "SAME")
+        inner = tf.nn.bias_add(inner, normal(64)) if has_bias else inner
+        return tf.nn.conv2d(inner, normal(1, 1, 64, width), 1, "SAME")
+
+    return WholeEngine(Traced(block, x=normal(1, 2, 2, width))).check()
+
+
+def test_large_pointwise_convolutions_are_kept_apart():
+    assert bottleneck(512).ops["LeakyRelu"] == 1
+
+
+def test_small_pointwise_convolutions_are_left_to_tensorrt():
+    assert bottleneck(64).ops["LeakyRelu"] == 0
+
+
+@given(st.integers(500, 520), st.booleans())
+def test_bottlenecks_match_tensorflow(width, has_bias):
+    bottleneck(width, has_bias)
