@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from passes.ir import Graph, Node, Value
+from passes.ir.guards import forward_predecessors
 from passes.ir.semantics import INERT
 from passes.tpu_partition.markers import (
     METADATA,
@@ -73,6 +74,12 @@ class Cluster:
     def inner_users(self, value: Value) -> list[Node]:
         return [user for user in value.users if user in self.members]
 
+    def final_inner_users(self, values: Iterable[Value]) -> list[Node]:
+        """The members that read the values, behind any Identity nodes."""
+        first = (user for value in values for user in self.inner_users(value))
+        found = reachable(first, lambda node: node.output.users if node.op == "Identity" else ())
+        return [node for node in found if node.op != "Identity"]
+
 
 def find_clusters(graph: Graph) -> list[Cluster]:
     clusters: dict[str, Cluster] = {}
@@ -100,6 +107,11 @@ def reachable(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]
                 found[other] = None
                 pending.append(other)
     return found
+
+
+def earlier_nodes(roots: Iterable[Node]) -> dict[Node, None]:
+    """The roots and what they wait for, leaving out earlier trips of a loop."""
+    return reachable(roots, forward_predecessors)
 
 
 def descendants(roots: Iterable[Node]) -> dict[Node, None]:

@@ -4,17 +4,19 @@ A read becomes a read of each shard and a partitioned input. A write becomes a p
 assignment to each shard. Both belong on the host, so a cluster's accesses move to before and after it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
-from passes.formats.editing import ancestors
 from passes.ir import DType, Graph, Node, Value
 from passes.ir.semantics import CONTROL_FLOW
 from passes.manager import Builder, Context
 from passes.ops import infer_shapes
 from passes.tpu_partition.clusters import (
     Cluster,
+    earlier_nodes,
     final_users,
     host_predecessors,
+    reachable,
     readers_of,
     source_of,
 )
@@ -123,18 +125,28 @@ def split_cluster_accesses(cluster: Cluster, context: Context) -> None:
     if not cluster.metadata_nodes:
         return
     infer_shapes(cluster.graph)
+    handles = [value for value in cluster.entering if value.dtype is DType.RESOURCE]
+    entries = Counter(node for handle in handles for node in _handle_sources(handle))
+    has_control_flow = any(node.op in CONTROL_FLOW for node in cluster.members)
+    is_fetched = any(node.is_pinned for node in (*cluster.members, *cluster.replicated_outputs))
     chosen = {}
-    for handle in cluster.entering:
-        variables = _partitioned_variables(handle)
-        if variables and (obstacle := _cluster_obstacle(cluster, handle, variables)):
+    for handle in handles:
+        if not (variables := _partitioned_variables(handle)):
+            continue
+        obstacle = _cluster_obstacle(cluster, handle, variables, entries)
+        if has_control_flow:
+            obstacle = "the cluster has TensorFlow 1 control flow"
+        elif is_fetched and any(user.op != READ for user in handle.users):
+            obstacle = "a node that is fetched could not wait for the writes"
+        if obstacle:
             context.declined(_RULE, obstacle)
-        elif variables:
+        else:
             chosen[handle] = variables
     if not chosen:
         return
     before = host_predecessors(cluster)
     start = [add_barrier(cluster.metadata, "start", before)] if before else []
-    upstream = ancestors(cluster.members)
+    upstream = earlier_nodes(cluster.members)
     # What waited for the cluster must go on waiting for its writes.
     followers = [
         reader
@@ -143,13 +155,23 @@ def split_cluster_accesses(cluster: Cluster, context: Context) -> None:
         if reader not in upstream
     ]
     names = [handle.node.name for handle in chosen]
-    stores = [node for handle, each in chosen.items() for node in _move_out(cluster, handle, each, start)]
+    accesses: dict[Value, list[Node]] = {handle: [] for handle in chosen}
+    for node in cluster.members:
+        if node.inputs and node.inputs[0] in accesses:
+            accesses[node.inputs[0]].append(node)
+    stores = [
+        node for handle in chosen for node in _move_out(cluster, accesses[handle], chosen[handle], start)
+    ]
     if stores:
         stored = add_barrier(cluster.metadata, "stored", stores)
         for node in followers:
             node.add_control_input(stored)
     for name in names:
         context.fired(_RULE, name)
+
+
+def _handle_sources(handle: Value) -> dict[Node, None]:
+    return reachable([handle.node], lambda node: (v.node for v in node.inputs if v.dtype is DType.RESOURCE))
 
 
 def _partitioned_variables(handle: Value) -> list[Node]:
@@ -159,33 +181,30 @@ def _partitioned_variables(handle: Value) -> list[Node]:
     return [value.node for value in values] if is_partitioned and handle.dtype is DType.RESOURCE else []
 
 
-def _cluster_obstacle(cluster: Cluster, handle: Value, variables: list[Node]) -> str | None:
+def _cluster_obstacle(
+    cluster: Cluster, handle: Value, variables: list[Node], entries: Counter[Node]
+) -> str | None:
+    """`entries` counts the handles through which each node reaches the cluster."""
     users = handle.users
     is_written = any(user.op != READ for user in users)
     if not all(
         user in cluster.members and user.op in SHARDWISE and HOST_ATTR not in user.attrs for user in users
     ):
         return "an op needs the whole variable behind one handle"
-    if any(node.op in CONTROL_FLOW for node in cluster.members):
-        return "the cluster has TensorFlow 1 control flow"
     if is_packed(handle.node) or len(variables) != cluster.replicas:
         return "the replicas share the variable"
     if handle.node.is_pinned or handle.node.control_users:
         return "the handle itself is needed"
     shards = [shard for variable in variables for shard in stored_in(variable.output)]
-    others = [value for value in cluster.entering if value.dtype is DType.RESOURCE and value is not handle]
-    roots = ancestors(value.node for value in others)
-    if is_written and (len(set(shards)) < len(shards) or any(shard.node in roots for shard in shards)):
+    if is_written and (len(set(shards)) < len(shards) or any(entries[shard.node] > 1 for shard in shards)):
         return "a shard is written, and reaches the cluster more than once"
-    if is_written and any(node.is_pinned for node in (*cluster.members, *cluster.replicated_outputs)):
-        return "a node that is fetched could not wait for the writes"
     return next(filter(None, (_obstacle(variable, is_written) for variable in variables)), None)
 
 
-def _move_out(cluster: Cluster, handle: Value, variables: list[Node], start: list[Node]) -> list[Node]:
-    """Thread the variable's value through its accesses, in an order that they may run in."""
+def _move_out(cluster: Cluster, accesses: list[Node], variables: list[Node], start: list[Node]) -> list[Node]:
+    """Thread a variable's value through its accesses, which are in an order that they may run in."""
+    handle = accesses[0].inputs[0]
     graph, build = cluster.graph, Builder(handle.node)
-    accesses = [node for node in cluster.members if node.inputs and node.inputs[0] is handle]
     marks = {key: cluster.metadata.attrs[key] for key in CLUSTER_ATTRS if key in cluster.metadata.attrs}
     is_written = any(node.op != READ for node in accesses)
 
@@ -203,11 +222,8 @@ def _move_out(cluster: Cluster, handle: Value, variables: list[Node], start: lis
         if node.op == READ:
             hand_on(node, [current])
         else:
-            current = (
-                inside(UPDATES[node.op], current, node.inputs[1])
-                if node.op in UPDATES
-                else inside("Identity", node.inputs[1])
-            )
+            operands = [current, node.inputs[1]] if node.op in UPDATES else [node.inputs[1]]
+            current = inside(UPDATES.get(node.op, "Identity"), *operands)
             wait_for(current.node, node.control_inputs)
             graph.rewrite(node, "NoOp", ())
             node.add_control_input(current.node)

@@ -24,6 +24,7 @@ from passes.tpu_partition.markers import (
     PARTITIONED_INPUT,
     PARTITIONED_OUTPUT,
     REPLICATED_INPUT,
+    REPLICATED_OUTPUT,
     cluster_name,
     needs_tpu,
     place_of,
@@ -103,6 +104,15 @@ def _stray_faults(clusters: list[Cluster]) -> Iterator[Fault]:
         if node.op in PARTITIONED_INPUT and node not in attached and node.output.dtype is not DType.RESOURCE:
             users = [user.name for user in final_users(node.output)]
             yield Fault(node, "adjacent", f"{users} stand between it and the cluster")
+    claimed = {node for cluster in clusters for node in cluster.replicated_inputs}
+    for node in clusters[0].graph.find(REPLICATED_INPUT, REPLICATED_OUTPUT) if clusters else ():
+        source = node.inputs[0].node
+        if node.op == REPLICATED_INPUT and node not in claimed and node.output.uses:
+            yield Fault(
+                node, "cluster-edge", f"it feeds {node.output.users[0].name!r}, which is in no cluster"
+            )
+        elif node.op == REPLICATED_OUTPUT and source not in attached and not cluster_name(source):
+            yield Fault(node, "cluster-edge", f"it reads {source.name!r}, which is in no cluster")
     for node in reachable(members, readers_of):
         if node.op in PARTITIONED_OUTPUT and node not in attached:
             yield Fault(

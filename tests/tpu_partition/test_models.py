@@ -63,6 +63,24 @@ def test_inspect_shows_the_cluster(served, capsys):
     assert "cluster_on_tpu" in capsys.readouterr().out
 
 
+class Counting(tf.Module):
+    def __init__(self):
+        self.count = tf.Variable(X)
+
+    @tf.function(autograph=False, input_signature=[tf.TensorSpec(X.shape)])
+    def step(self, x):
+        return tf.concat(replicate(lambda y: self.count.assign_add(y) + 0, [[x], [-x]]), 0)
+
+
+def test_state_that_replicas_share_lasts_from_call_to_call(tmp_path):
+    module = Counting()
+    tf.saved_model.save(module, str(tmp_path / "in"), module.step)
+    graphpass("optimize", tmp_path / "in", "-o", tmp_path / "out", *LOWER)
+    loaded = tf.saved_model.load(str(tmp_path / "out"))
+    for calls in (1, 2):
+        assert_same(loaded.step(X), np.stack([(calls + 1) * X, (calls - 1) * X]))
+
+
 def trained(folder):
     """Like a TPU training job's checkpoint: a serving cluster beside a training one with queues."""
     with tf.Graph().as_default() as graph:

@@ -105,6 +105,7 @@ FAULTS = [
     ("output0", "replicas-alike", "between", computing_before("pout0")),
     ("input0", "cluster-edge", "between", lambda g: g.add("Neg", [g.value("input0")], name="between")),
     ("between", "cluster-edge", "reads from it and feeds it", computing_before("work")),
+    ("output0", "cluster-edge", "reads 'between'", computing_before("output0")),
     ("stray", "adjacent", "Neg", add_stray_input),
     ("stray", "adjacent", "pout0:0", add_stray_output),
 ]

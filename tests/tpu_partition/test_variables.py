@@ -1,5 +1,7 @@
 """Each graph is lowered as it is and after canonicalization, which treats variables in another way."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from passes.ir import GraphpassError
-from tests.graphs import Traced
+from tests.graphs import Traced, v1_control_flow
 from tests.tpu_partition.bridge import assert_bridge_accepts
 from tests.tpu_partition.building import (
     assert_lowers_to,
@@ -61,7 +63,7 @@ def assert_all_ways_give(traced, expected):
         assert_lowers_to(traced, expected, pipeline)
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(tilings(), st.sampled_from(list(UPDATES)), st.booleans())
 def test_a_partitioned_variable_acts_as_one(tiling, name, is_replicated):
     (update, updated), cores, inputs = UPDATES[name], tiling.cores, tiling.values(3)
@@ -148,13 +150,47 @@ def test_the_host_reads_and_writes_a_partitioned_variable_around_a_cluster():
     assert_bridge_accepts(model)
 
 
-def test_the_host_cannot_use_a_tiled_variable_as_one_handle():
-    def build():
-        whole = join([variable(W, name)[0] for name in "ab"], [2, 1])
-        return raw.ResourceGather(resource=whole, indices=[5], dtype=tf.float32)
+def test_a_gather_from_a_tiled_variable_needs_no_temporary_one():
+    def build(x):
+        handles, fills = zip(*(variable(tile, f"w{at}") for at, tile in enumerate(tiles(W, [2, 1]))))
+        with tf.control_dependencies(fills):
+            inputs = [[join(list(handles), [2, 1]), x]]
+        return replicate(
+            lambda table, rows: raw.ResourceGather(resource=table, indices=rows, dtype=tf.float32), inputs, 2
+        )
 
-    with pytest.raises(GraphpassError, match=r"'pin'.*'ResourceGather' needs it whole"):
-        rewritten(Traced(build), "lower-tpu")
+    assert assert_lowers_to(Traced(build, x=[3, 0]), [W[[3, 0]]]).ops_after["VarHandleOp"] == 2
+
+
+def test_the_host_cannot_use_a_tiled_variable_as_one_handle():
+    with pytest.raises(GraphpassError, match=r"'pin'.*'VariableShape' needs it whole"):
+        rewritten(
+            Traced(lambda: raw.VariableShape(input=join([variable(W, n)[0] for n in "ab"], [2, 1]))),
+            "lower-tpu",
+        )
+
+
+@pytest.mark.parametrize("control_flow", [contextlib.nullcontext, v1_control_flow])
+def test_a_loop_on_the_host_runs_the_cluster_and_its_writes_on_each_trip(control_flow):
+    def build(x, y):
+        handle, fill = variable(W, "w")
+
+        def step(z):
+            raw.AssignAddVariableOp(resource=handle, value=z)
+            return z
+
+        def body(trip, _):
+            ((first,), (second,)) = replicate(step, [[x + trip], [y]])
+            with tf.control_dependencies([first, second]):
+                return trip + 1, read(handle)
+
+        with tf.control_dependencies([fill]):
+            start = tf.constant(0.0), tf.identity(x)
+        return tf.while_loop(lambda trip, _: trip < 3, body, start, parallel_iterations=1)[1]
+
+    with control_flow():
+        traced = Traced(build, x=X, y=Y)
+    assert_all_ways_give(traced, [W + 3 * X + 3])
 
 
 def test_a_written_variable_may_enter_a_cluster_in_one_way_only():

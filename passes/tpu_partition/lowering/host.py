@@ -132,6 +132,8 @@ def find_scaffolding(graph: Graph) -> list[Node]:
 
 
 def clear_marks(graph: Graph) -> None:
+    if isinstance(graph, Function):
+        graph.attrs = {key: value for key, value in graph.attrs.items() if not _is_mark(key, value)}
     for node in graph:
         for key in [key for key, value in node.attrs.items() if _is_mark(key, value)]:
             node.remove_attr(key)

@@ -14,11 +14,11 @@ from passes.ops.families.tpu import held_shape
 from passes.tpu_partition.clusters import Cluster, source_of
 from passes.tpu_partition.edits import refusal
 from passes.tpu_partition.layout import layout_of
+from passes.tpu_partition.lowering.shards import BY_SHARD
 from passes.tpu_partition.markers import PARTITIONED_INPUT
 from passes.tpu_partition.variables import (
     ASSIGN,
     READ,
-    SHARDWISE,
     accesses_within,
     is_writer,
     stored_in,
@@ -71,7 +71,7 @@ def make_private(
             continue
         dtype = _element_type(handles[0], uses)
         # A variable that is only assigned need not have a value yet.
-        is_loaded = not all(user.op == ASSIGN for alias in aliases for user in cluster.inner_users(alias))
+        is_loaded = not all(user.op == ASSIGN for user in cluster.final_inner_users(aliases))
         copies = [_private_copy(handle, dtype, is_loaded, start) for handle in handles]
         entering |= dict.fromkeys(aliases, copies)
         # Of the replicas that share a variable, the first one's value is kept.
@@ -92,7 +92,7 @@ def _can_stay_partitioned(
         return True
     if layout_of(node).is_replicated and not is_written:
         return True
-    return all(user.op in SHARDWISE for alias in aliases for user in cluster.inner_users(alias))
+    return all(user.op in BY_SHARD for user in cluster.final_inner_users(aliases))
 
 
 def _element_type(handle: Value, uses: list[Node]) -> DType:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from passes.formats.editing import ancestors
 from passes.ir import DType, Node, Value
 from passes.ir.guards import guard_of
 from passes.ir.node import FED
@@ -10,6 +9,7 @@ from passes.ir.semantics import SWITCH, has_effects
 from passes.tpu_partition.clusters import (
     Cluster,
     descendants,
+    earlier_nodes,
     host_predecessors,
     reachable,
     readers_of,
@@ -39,7 +39,7 @@ def lower_cluster(cluster: Cluster, lockstep: Lockstep) -> None:
     start = _start_barrier(cluster, bool(writers))
     followers = cluster.followers
     ends = _last_nodes(cluster, writers) if writers else []
-    upstream = ancestors(cluster.members) if writers else {}
+    upstream = earlier_nodes(cluster.members) if writers else {}
     boundary = [value.node for value in cluster.entering] + cluster.replicated_inputs
 
     entering = {value: _replica_values(value, cluster.replicas) for value in cluster.entering}
@@ -93,7 +93,7 @@ def _start_barrier(cluster: Cluster, does_write: bool) -> Node | None:
         return None
     effects = [
         node
-        for node in ancestors(cluster.members)
+        for node in earlier_nodes(cluster.members)
         if node not in cluster.members
         and not is_tpu_op(node)
         and node.op != "VarHandleOp"

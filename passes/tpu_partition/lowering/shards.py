@@ -17,6 +17,10 @@ from passes.tpu_partition.variables import (
     write_each,
 )
 
+_GATHER = "ResourceGather"
+# What can be done to a partitioned variable without one handle for all of it.
+BY_SHARD = SHARDWISE | {_GATHER}
+
 
 def lower_boundaries(graph: Graph) -> None:
     """Lower the partitioned ops, and the replicated ones that no cluster has claimed."""
@@ -59,7 +63,7 @@ def _lower_variable(node: Node, layout: Layout) -> None:
             for user in handle.users:
                 if user.op == "Identity":
                     pending.append((user.output, [*after, *user.control_inputs]))
-                elif user.op in SHARDWISE:
+                elif user.op in BY_SHARD:
                     _access_each_shard(user, handles, layout, [*after, *user.control_inputs])
                 else:
                     raise refusal(
@@ -71,9 +75,12 @@ def _lower_variable(node: Node, layout: Layout) -> None:
 
 def _access_each_shard(node: Node, handles: list[Value], layout: Layout, after: list[Node]) -> None:
     build = Builder(node)
-    if node.op == READ:
-        tiles = read_each(build, layout.one_of_each(handles), node.output.dtype, after)
-        hand_on(node, [layout.join(build, tiles)])
+    if node.op in (READ, _GATHER):
+        value = layout.join(build, read_each(build, layout.one_of_each(handles), node.output.dtype, after))
+        if node.op == _GATHER:
+            batch = node.attr("batch_dims")
+            value = build.op("GatherV2", value, node.inputs[1], build.constant(batch), batch_dims=batch)
+        hand_on(node, [value])
     else:
         writes = write_each(build, node.op, handles, layout.cut(build, node.inputs[1]), after)
         node.graph.rewrite(node, "NoOp", ())

@@ -70,7 +70,7 @@ def find_unused(model: Model) -> tuple[dict[Node, None], list[str]]:
 
 def remove_unused(model: Model, nodes: dict[Node, None], functions: list[str]) -> None:
     for graph in model.graphs:
-        doomed = [node for node in nodes if node.graph is graph]
+        doomed = [node for node in graph if node in nodes]
         sources = [source for node in doomed for source in node.predecessors]
         graph.remove(*doomed)
         graph.remove_if_unused(sources)
