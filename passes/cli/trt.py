@@ -13,6 +13,7 @@ from passes.cli.optimize import OUTPUT_HELP
 from passes.cli.options import Comparing, ModelPath, Reading, Rewriting
 
 if TYPE_CHECKING:
+    from passes.ir import Model
     from passes.trt.report import ConversionReport
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *(?:([kmgt])i?)?b?", re.IGNORECASE)
@@ -24,6 +25,17 @@ class Precision(enum.StrEnum):
     FP16 = "fp16"
     BF16 = "bf16"
     INT8 = "int8"
+
+
+class Emit(enum.StrEnum):
+    ENGINES = "engines"
+    TFTRT = "tftrt"
+
+
+class Method(enum.StrEnum):
+    MAX = "max"
+    PERCENTILE = "percentile"
+    ENTROPY = "entropy"
 
 
 def _byte_count(text: str) -> int:
@@ -41,6 +53,26 @@ def trt(
     precision: Annotated[
         Precision, Option(case_sensitive=False, help="What the engines compute in.")
     ] = Precision.FP32,
+    samples: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Typical inputs as .npz files: they calibrate INT8 and show overflow."),
+    ] = None,
+    calibration: Annotated[
+        Method | None,
+        Option(case_sensitive=False, help="How samples give INT8 its ranges.", show_default="percentile"),
+    ] = None,
+    percentile: Annotated[
+        float | None, Option(metavar="P", help="The share of values left unclipped.", show_default="99.99")
+    ] = None,
+    save_table: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Write what the samples showed, for --table.")
+    ] = None,
+    table: Annotated[
+        Path | None, Option(metavar="FILE.json", help="A saved calibration table, in place of --samples.")
+    ] = None,
+    simulate: Annotated[
+        bool, Option("--simulate", help="Write the INT8 model as plain TensorFlow, with no engines.")
+    ] = False,
     min_segment_size: Annotated[int, Option(min=1, metavar="N", help="Fewer ops get no engine.")] = 3,
     exclude_ops: Annotated[
         list[str] | None, Option(metavar="A,B", help="Ops to leave to TensorFlow.")
@@ -54,6 +86,12 @@ def trt(
     ] = None,
     tf32: Annotated[bool, Option(help="Let float32 products use the GPU's 19-bit format.")] = True,
     require_full: Annotated[bool, Option("--require-full", help="Fail if any op stays native.")] = False,
+    emit: Annotated[
+        Emit, Option(help="tftrt writes TRTEngineOp nodes, for a TensorFlow that still has TF-TRT.")
+    ] = Emit.ENGINES,
+    plans: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write each plan as a plain file, to a new folder.")
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Report the engines, but build and save none.")
     ] = False,
@@ -62,13 +100,21 @@ def trt(
     from passes.cli.rewriting import Job, print_passes
     from passes.ir import GraphpassError
     from passes.manager.plugins import load_installed_plugins
-    from passes.trt import convert
+    from passes.trt import convert, plan_files
 
     if output is None and not dry_run:
         raise GraphpassError("say where the model goes with -o OUT, or ask for --dry-run")
+    if plans is not None and (dry_run or simulate or emit is Emit.TFTRT):
+        raise GraphpassError("--plans cannot go with --dry-run, --simulate or --emit tftrt, which build none")
     with terminal.progress() as progress:
         load_installed_plugins()
         job = Job(model, None if dry_run else output, reading, options, comparing, progress)
+        if plans is not None:
+            plan_files.check_folder(job.model, plans, options.force, beside=[output, options.report])
+        if save_table is not None and samples is None:
+            raise GraphpassError("--save-table needs --samples")
+        written = [None if dry_run else output, options.report, plans]
+        _check_calibration_files(job.model, samples or table, save_table, written, options.force)
         job.prepare(fix_shapes=False)
         shapes = {
             name: [each if len(each) > 1 else each[0] for each in ranges]
@@ -78,6 +124,11 @@ def trt(
             job.model,
             precision=precision.value,
             shapes=shapes,
+            samples=samples,
+            calibration=calibration and calibration.value,
+            percentile=percentile,
+            table=table,
+            simulate=simulate,
             min_segment_size=min_segment_size,
             exclude_ops=comma_separated(exclude_ops) or (),
             exclude_nodes=comma_separated(exclude_nodes) or (),
@@ -85,16 +136,43 @@ def trt(
             tf32=tf32,
             require_full=require_full,
             dry_run=dry_run,
+            emit=emit.value,
             pipeline=job.pipeline,
             hooks=job.hooks,
             progress=progress,
         )
         print_passes(report.pipeline)
-        _print_conversion(report, dry_run)
+        _print_conversion(report, "simulated" if simulate else "dry run" if dry_run else None)
+        if plans is not None:
+            plan_files.require_plans(job.model)
         job.finish(report.pipeline, report.to_json())
+        if plans is not None:
+            plan_files.save_plans(job.model, plans, force=options.force)
+            terminal.say(f"wrote {plans}")
+        if save_table is not None and report.table is not None:
+            report.table.save(save_table)
+            terminal.say(f"wrote {save_table}")
 
 
-def _print_conversion(report: "ConversionReport", dry_run: bool) -> None:
+def _check_calibration_files(
+    model: "Model", source: Path | None, table: Path | None, written: list[Path | None], force: bool
+) -> None:
+    """Samples and a table are inputs like the model, and a table to be saved is an output like the report."""
+    from passes import formats
+    from passes.cli.source import check_file
+    from passes.ir import GraphpassError
+
+    # A folder of samples may also hold outputs, so only its files count as inputs.
+    inputs = [] if source is None else [*source.glob("*.npz")] if source.is_dir() else [source]
+    for path in filter(None, written):
+        formats.check_output(path, inputs, force=True)
+        if table is not None and table.resolve().is_relative_to(path.resolve()):
+            raise GraphpassError(f"--save-table {table}: another output goes there")
+    if table is not None:
+        check_file(table, [*formats.source_of(model).files, *inputs], force)
+
+
+def _print_conversion(report: "ConversionReport", why_unbuilt: str | None) -> None:
     terminal.say()
     engines = [
         (
@@ -111,8 +189,14 @@ def _print_conversion(report: "ConversionReport", dry_run: bool) -> None:
         for engine in report.engines
     ]
     left = [(each.op, len(each.nodes), each.reason, each.nodes[0]) for each in report.unconverted]
+    kept = [
+        (engine.name, each.precision, len(each.nodes), each.reason, each.nodes[0])
+        for engine in report.engines
+        for each in engine.kept
+    ]
     for headings, rows in (
         (["engine", "precision", "nodes>", "arithmetic>", "inputs", "outputs", "built for"], engines),
+        (["engine", "kept in", "nodes>", "reason", "such as"], kept),
         (["left to TensorFlow", "nodes>", "reason", "such as"], left),
     ):
         if rows:
@@ -120,9 +204,13 @@ def _print_conversion(report: "ConversionReport", dry_run: bool) -> None:
         if len(rows) > _MAX_ROWS:
             terminal.say(f"and {len(rows) - _MAX_ROWS:,} more rows, which --report has\n")
     native = sum(len(each.nodes) for each in report.unconverted)
+    unbuilt = f" ({why_unbuilt}: none built)" if why_unbuilt else ""
     terminal.say(
-        f"{terminal.counted(len(engines), 'engine')}{' (dry run: none built)' * dry_run} "
-        f"for TensorRT {report.tensorrt}; {terminal.counted(native, 'op')} left to TensorFlow"
+        f"{terminal.counted(len(engines), 'engine')}{unbuilt} for {report.tensorrt}; "
+        f"{terminal.counted(native, 'op')} left to TensorFlow"
     )
+    if quantized := sum(len(engine.int8_nodes) for engine in report.engines):
+        ranges = report.table and f"{terminal.counted(report.table.samples, 'sample')}, {report.table.method}"
+        terminal.say(f"{terminal.counted(quantized, 'layer')} in INT8 ({ranges or 'ranges from the model'})")
     for note in report.notes:
         terminal.say(f"note: {note}")

@@ -11,6 +11,7 @@ from passes.formats import attachments, wire
 from passes.formats.checkpoint import CheckpointWriter
 from passes.formats.editing import ancestors, copy_model, drop_functions, keep_only, used_functions
 from passes.formats.graphdef_writer import graph_def_pieces
+from passes.formats.locating import SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS
 from passes.formats.meta_graph import collections
 from passes.formats.meta_graph.context import MetaGraph
 from passes.formats.meta_graph.objects import retain
@@ -25,7 +26,7 @@ from passes.ir.collector import collector_paused
 CHECKPOINT_PREFIX = Path("variables/variables")
 
 # The fingerprint would vouch for the old model.
-_REWRITTEN = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", attachments.FOLDER.as_posix())
+_REWRITTEN = (*SAVED_MODEL_FILES, "fingerprint.pb", attachments.FOLDER.as_posix())
 _SAVED_MODEL_META_GRAPH, _META_GRAPH_GRAPH = 2, 2
 
 
@@ -40,8 +41,14 @@ def write_saved_model(model: Model, folder: Path) -> None:
         assert meta is not None and others is not None and source.path is not None
         (folder / CHECKPOINT_PREFIX.parent).mkdir(parents=True)
         skipped = set(_REWRITTEN)
+        if not others.meta_graphs:
+            skipped.update(f"assets/{file}" for file in meta.dropped_assets)
         if is_edited and _bring_up_to_date(model, meta, folder, bool(others.meta_graphs)):
             skipped.add(CHECKPOINT_PREFIX.parent.name)
+        elif meta.checkpoint is not None:
+            meta.checkpoint.verify()
+        if source.path not in source.files:
+            skipped.update(set(os.listdir(source.path)).difference(SAVED_MODEL_FOLDERS))
         if meta.objects is None or meta.objects.has_lost_keras:
             skipped.add("keras_metadata.pb")
 

@@ -163,11 +163,7 @@ def name_of(implementation: Any) -> str:
 
 def all_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
     for module in (*_core_modules().values(), *_OTHER_BUILT_INS):
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not module.startswith(error.name or "?"):
-                raise
+        importlib.import_module(module)
     load_installed_plugins()
     return dict(sorted(_definitions.items()))
 

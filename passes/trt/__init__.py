@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from passes.trt.network.net import Net
     from passes.trt.network.operand import Operand
     from passes.trt.network.registry import Arithmetic, Unsupported, converter
+    from passes.trt.plan_files import save_plans
     from passes.trt.serving import load
 
 _HOMES = {
@@ -21,9 +22,10 @@ _HOMES = {
     "convert": "conversion",
     "converter": "network.registry",
     "load": "serving",
+    "save_plans": "plan_files",
 }
 
-__all__ = ["Arithmetic", "Net", "Operand", "Unsupported", "convert", "converter", "load"]
+__all__ = ["Arithmetic", "Net", "Operand", "Unsupported", "convert", "converter", "load", "save_plans"]
 
 
 def __getattr__(name: str) -> Any:

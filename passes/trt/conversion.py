@@ -2,22 +2,28 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
-from bindings import tensorrt
-from passes.ir import Function, GraphpassError, Model, Node, Value
+from bindings import tensorrt, tensorrt_int8
+from passes.ir import Function, Graph, GraphpassError, Model, Node, Value
 from passes.ir.collector import collector_paused
 from passes.ir.shape import format_shape
 from passes.manager import Hook, Pipeline
 from passes.trt.arithmetic import operation_count
 from passes.trt.build import BuildFailure, build_network, build_plan
+from passes.trt.calibration.choices import Choices, choose
+from passes.trt.calibration.request import CalibrationRequest, Samples, TableSource
 from passes.trt.engine_node import dissolve_engines, write_engine
+from passes.trt.quantization.markers import simulate_int8
 from passes.trt.report import ConversionReport, EngineReport, Port, Unconverted
 from passes.trt.settings import PRECISIONS, EngineSettings, Profile
 from passes.trt.shape_ranges import Profiles, declare_ranks, engine_profiles, read_scenarios
 from passes.trt.substitute import Segment, extract_function, substitute
 from passes.trt.support import SupportChecker
 from passes.trt.survey import survey
+from passes.trt.tftrt import emit as tftrt
+from passes.trt.tftrt.restore import uses_tftrt
 
 _FIRST_USE = "built on first use"
 
@@ -27,6 +33,11 @@ def convert(
     *,
     precision: str = "fp32",
     shapes: Mapping[str, Sequence[Any]] | None = None,
+    samples: Samples | None = None,
+    calibration: str | None = None,
+    percentile: float | None = None,
+    table: TableSource | None = None,
+    simulate: bool = False,
     min_segment_size: int = 3,
     exclude_ops: Collection[str] = (),
     exclude_nodes: Collection[str] = (),
@@ -34,6 +45,7 @@ def convert(
     tf32: bool = True,
     require_full: bool = False,
     dry_run: bool = False,
+    emit: str = "engines",
     pipeline: str | Pipeline = "default",
     hooks: Sequence[Hook] = (),
     progress: Callable[[str], None] = lambda message: None,
@@ -43,22 +55,40 @@ def convert(
     `shapes` lists for each input the shapes to build for: a shape gives a static engine, and
     `(min, opt, max)` one for that range. `exclude_nodes` takes shell patterns. `workspace_bytes` is shared
     among the engines. `require_full` makes any op left to TensorFlow an error. `dry_run` stops before
-    building, so the model is optimized but gets no engines.
+    building, so the model is optimized but gets no engines. `emit="tftrt"` writes TRTEngineOp nodes, whose
+    engines TF-TRT builds on first use.
+
+    `samples` is a folder of .npz files or an iterable of batches, read once. They show which layers would
+    overflow 16 bits, and give INT8 its ranges by the `calibration` "max", "percentile" (the default, at
+    `percentile` 99.99) or "entropy". The report's `table` can be saved, and given in their place. With
+    `simulate`, the model gets no engines but rounds its products' operands to INT8 in plain TensorFlow.
     """
     precision = precision.lower()
     if precision not in PRECISIONS:
         raise GraphpassError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    for_tftrt = tftrt.is_asked_for(emit, precision)
+    if simulate and precision != "int8":
+        raise GraphpassError(f"only the precision int8 can be simulated, not {precision}")
+    if for_tftrt and (simulate or samples is not None or table is not None):
+        raise GraphpassError(
+            "TF-TRT chooses its own precisions: it takes no samples or table, and no simulation"
+        )
+    if workspace_bytes is not None and workspace_bytes < 0:
+        raise GraphpassError(f"the workspace cannot be {workspace_bytes} bytes")
+    exclude_ops, exclude_nodes = ([x] if isinstance(x, str) else x for x in (exclude_ops, exclude_nodes))
+    request = CalibrationRequest(model, precision, samples, table, calibration, percentile)
     version = tensorrt.version()
     scenarios = read_scenarios(model, shapes or {})
     declare_ranks(model, scenarios)
     dissolve_engines(model)
     report = ConversionReport(_preparation(model, pipeline).run(model, hooks=hooks), version)
+    report.notes += _idle_exclusions(model, exclude_ops, exclude_nodes)
+    report.table = request.table(progress)
 
     progress("segmenting")
     with collector_paused():
-        found = survey(
-            model, SupportChecker(exclude_ops, exclude_nodes), 1 if require_full else min_segment_size
-        )
+        checker = SupportChecker(exclude_ops, exclude_nodes, tftrt.require_convertible if for_tftrt else None)
+        found = survey(model, checker, 1 if require_full else min_segment_size)
         all_profiles = engine_profiles(model, scenarios, [segment.inputs for segment in found.segments])
         work = [sum(map(operation_count, segment.nodes)) for segment in found.segments]
         total_work = sum(work) + sum(operation_count(node) for node in found.native if not node.callees)
@@ -66,39 +96,80 @@ def convert(
         _require_nothing_native(found.native)
 
     share = None if workspace_bytes is None else workspace_bytes // max(len(found.segments), 1)
-    settings = EngineSettings(precision, share, tf32)
-    built: list[tuple[Segment, Function, list[tuple[Profile, Any]]]] = []
+    common, builds = EngineSettings(precision, share, tf32), not (dry_run or simulate)
+    refusal = (lambda kind: None) if simulate else tensorrt_int8.refusal
+    built: list[tuple[Segment, Function, EngineSettings, list[tuple[Profile, Any]]]] = []
     for index, (segment, profiles) in enumerate(zip(found.segments, all_profiles)):
         progress(f"building engine {index + 1} of {len(found.segments)} ({len(segment.nodes)} nodes)")
         function = extract_function(segment, f"graphpass_engine_{len(built)}")
         engine = _describe(segment, function, precision, work[index] / max(total_work, 1))
+        choices = choose(segment.nodes, precision, report.table, refusal)
+        wanted = Profiles((), False) if for_tftrt else profiles
         try:
-            plans = _build(function, settings, profiles, engine, dry_run)
+            settings, plans = _build_as_chosen(function, common, choices, wanted, engine, not builds)
         except BuildFailure as failure:
             model.remove_function(function.name)
             found.native.update(dict.fromkeys(segment.nodes, f"its engine failed to build: {failure}"))
         else:
-            built.append((segment, function, plans))
+            built.append((segment, function, settings, plans))
             report.engines.append(engine)
     if require_full:
         _require_nothing_native(found.native)
     report.unconverted = _by_reason(found.native)
+    if precision == "int8" and not any(engine.int8_nodes for engine in report.engines):
+        report.notes.append("no layer is INT8")
 
     renamed: dict[Value, Value] = {}
-    for segment, function, plans in built:
-        if dry_run:
+    limits: dict[Graph, dict[str, float]] = {}
+    for (segment, function, settings, plans), engine in zip(built, report.engines):
+        if not builds:
             model.remove_function(function.name)
+            limits.setdefault(segment.nodes[0].graph, {}).update(settings.ranges)
+        elif for_tftrt:
+            engine.name = tftrt.write_tftrt_node(substitute(segment, function, renamed), settings)
         else:
             write_engine(substitute(segment, function, renamed), settings, plans, version)
+    for graph in limits if simulate else ():
+        simulate_int8(graph, limits[graph])
     return report
+
+
+def _idle_exclusions(model: Model, ops: Collection[str], patterns: Collection[str]) -> list[str]:
+    """A mistyped name, or one that the pipeline has folded away, must not pass in silence."""
+    nodes = [node for graph in model.graphs for node in graph] if ops or patterns else []
+    present = {node.op for node in nodes}
+    idle = [op for op in ops if op not in present]
+    idle += [each for each in patterns if not any(fnmatchcase(node.name, each) for node in nodes)]
+    return [f"excluding {name!r} has no effect: nothing in the optimized model matches it" for name in idle]
 
 
 def _preparation(model: Model, pipeline: str | Pipeline) -> Pipeline:
     from passes.tpu_partition import uses_tpu
 
-    steps = ["restore-tftrt"] if any(graph.find("TRTEngineOp") for graph in model.graphs) else []
+    steps = ["restore-tftrt"] if uses_tftrt(model) else []
     steps += ["lower-tpu"] if uses_tpu(model) else []
     return Pipeline.parse(",".join(filter(None, [*steps, str(pipeline)])))
+
+
+def _build_as_chosen(
+    function: Function,
+    common: EngineSettings,
+    choices: Choices,
+    wanted: Profiles,
+    engine: EngineReport,
+    dry_run: bool,
+) -> tuple[EngineSettings, list[tuple[Profile, Any]]]:
+    """An engine that fails to build in INT8 is still worth having in FP16."""
+    try:
+        plans = _build(function, settings := choices.applied_to(common), wanted, engine, dry_run)
+    except BuildFailure as failure:
+        if not choices.limits:
+            raise
+        choices.give_up_int8(f"its engine failed to build in INT8: {failure}")
+        plans = _build(function, settings := choices.applied_to(common), wanted, engine, dry_run)
+    engine.precision, engine.workspace_bytes = settings.precision, settings.workspace_bytes
+    engine.int8_nodes, engine.kept = [name for name, _ in settings.ranges], choices.described()
+    return settings, plans
 
 
 def _build(
@@ -113,7 +184,7 @@ def _build(
         )
     except BuildFailure:
         # A guessed batch may be one that the model cannot take.
-        if not wanted.is_guess:
+        if not wanted.is_guess or settings.ranges:
             raise
         profiles = ()
     if not plans:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from passes.ir import DType, Graph, Node, Value, is_pure
@@ -38,7 +38,14 @@ class Support:
 
 
 class SupportChecker:
-    def __init__(self, exclude_ops: Collection[str] = (), exclude_nodes: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        exclude_ops: Collection[str] = (),
+        exclude_nodes: Collection[str] = (),
+        vet: Callable[[Node], None] | None = None,
+    ) -> None:
+        """`vet` may refuse a node by raising Unsupported."""
+        self._vet = vet
         self._exclude_ops = exclude_ops
         self._exclude_nodes = exclude_nodes
         self._verdicts: dict[Hashable, str | None] = {}
@@ -85,6 +92,8 @@ class SupportChecker:
         for each in (node, *inner):
             is_named = any(fnmatch.fnmatchcase(each.name, pattern) for pattern in self._exclude_nodes)
             require(each.op not in self._exclude_ops and not is_named, "it is excluded")
+        if self._vet is not None:
+            self._vet(node)
         converter_for(node)
         # A converter of an op unknown to stock TensorFlow vouches for that op.
         require(

@@ -29,6 +29,8 @@ class MetaGraph:
         self.proto = without(proto, ("graph_def", "object_graph_def"))
         self.checkpoint = checkpoint
         self.assets = self._read_assets()
+        # Files under assets/ that a pass has made needless.
+        self.dropped_assets = frozenset[str]()
         self.variable_parts = collections.variable_parts(self.proto, graph)
         self.listed_variables = frozenset(self.variable_parts)
         self.saver_nodes: list[str] = []

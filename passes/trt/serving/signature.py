@@ -86,7 +86,7 @@ class ServedSignature:
         if only_input or inputs.keys() != self.inputs.keys():
             inputs = self._by_key(only_input, inputs)
         if tensorflow_calls.is_calling(inputs.values()):
-            return self._call_with_tensors(inputs)
+            return self.call_with_tensors(inputs)
         arrays = [port.checked(inputs[name]) for name, port in self._ports.items()]
         on_device = not _ON_HOST.issuperset(map(type, arrays))
         if self._program is not None:
@@ -151,12 +151,13 @@ class ServedSignature:
     def _call_with_arrays(self, arrays: list[Any]) -> list[Any]:
         tf = tensorflow.library()
         try:
-            results = self._call_with_tensors(dict(zip(self.inputs, arrays)))
+            results = self.call_with_tensors(dict(zip(self.inputs, arrays)))
         except tf.errors.OpError as error:
             raise GraphpassError(f"signature {self.key!r} failed in TensorFlow: {error.message}") from error
         return [np.asarray(results[name].numpy(), spec.dtype.numpy) for name, spec in self.outputs.items()]
 
-    def _call_with_tensors(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def call_with_tensors(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs inside TensorFlow and gives its tensors, whatever the inputs are."""
         tf = tensorflow.library()
         function = self._in_tensorflow.function(self.key)
         tensors = {

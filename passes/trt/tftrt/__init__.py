@@ -1,0 +1,10 @@
+"""TF-TRT's models and API. `from passes.trt import tftrt as trt` stands in for its `trt_convert`."""
+
+from passes.trt.tftrt.converter import (
+    DEFAULT_TRT_CONVERSION_PARAMS,
+    TrtConversionParams,
+    TrtGraphConverterV2,
+    TrtPrecisionMode,
+)
+
+__all__ = ["DEFAULT_TRT_CONVERSION_PARAMS", "TrtConversionParams", "TrtGraphConverterV2", "TrtPrecisionMode"]
