@@ -1,7 +1,9 @@
 """What the folding passes share: which nodes may become constants, and how large those may be."""
 
+import functools
 from collections.abc import Callable, Sequence
 
+from passes.core._buffers import updates_in_place
 from passes.ir import Array, DType, Model, Node, Tensor, Value, is_pure
 from passes.ir.shape import element_count
 from passes.manager import Builder, Declined, Outcome
@@ -63,9 +65,15 @@ class Folder:
         self._max_growth = max_growth
         self._room: int | None = None
 
+    @functools.cached_property
+    def _updates_in_place(self) -> bool:
+        return updates_in_place(self._model)
+
     def fold(self, build: Builder, evaluate: Callable[[Node, list[Array]], Sequence[Array]]) -> Outcome:
         """`build.node` must have constant inputs."""
         node = build.node
+        if self._updates_in_place:
+            return Declined("an op could overwrite the constant")
         inputs = {value: tensor for value in node.inputs if (tensor := value.tensor) is not None}
         arrays = [array for value in node.inputs if (array := value.constant) is not None]
         if any(tensor.nbytes > _MAX_SPLAT_INPUT and tensor.is_splat for tensor in inputs.values()):

@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from typing import Any
 
+from passes.core._buffers import updates_in_place
 from passes.ir import DType, Graph, Model, Node, is_pure
 from passes.ir.replace import hand_over
-from passes.ir.semantics import IN_PLACE, is_protected
+from passes.ir.semantics import is_protected
 from passes.manager import Context, register_pass
 
 # Maximum and Minimum are missing: which of two zeros or NaNs they return depends on the order.
@@ -35,22 +36,22 @@ def cse(model: Model, context: Context) -> None:
 
     Example: `exp(x) + exp(x)` computes `exp(x)` once.
     """
+    if updates_in_place(model):
+        return
     for graph in model.graphs:
         _merge_duplicates(graph, context)
 
 
 def _merge_duplicates(graph: Graph, context: Context) -> None:
-    overwritten = {value.node for node in graph.find(*IN_PLACE) for value in node.inputs[:1]}
     # Attributes are compared only between nodes that agree in everything else, which few do.
     first_by_edges: dict[Hashable, Node] = {}
     by_attrs: dict[Node, dict[Hashable, Node]] = {}
     for node in graph.sorted_nodes():
         first = first_by_edges.setdefault(_edges(node), node)
-        if first is node or node in overwritten or not _can_merge(node):
+        if first is node or not _can_merge(node):
             continue
         if first not in by_attrs:
-            is_usable = first not in overwritten and _can_merge(first)
-            by_attrs[first] = {attribute_key(first): first} if is_usable else {}
+            by_attrs[first] = {attribute_key(first): first} if _can_merge(first) else {}
         twin = by_attrs[first].setdefault(attribute_key(node), node)
         name = node.name
         if twin is not node and _merge(node, twin):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from passes.core._buffers import updates_in_place
+from passes.core._failures import keeping_errors
 from passes.ir import DType, Model, Symbolic, Value, is_pure
 from passes.ir.shape import element_count, product, static
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
@@ -25,6 +27,7 @@ def fold_known_elements(build: Builder) -> Outcome:
     return [None if array is None else build.constant(array) for array in arrays]
 
 
+@keeping_errors
 @rule("ShapeN")
 def split_shapes(build: Builder) -> Outcome:
     """Let the shapes that are known fold, where at most one that is read is not."""
@@ -43,6 +46,7 @@ def split_shapes(build: Builder) -> Outcome:
     ]
 
 
+@keeping_errors
 @rule(Op("ZerosLike|OnesLike", "x"))
 def fold_filled_like(build: Builder, x: Value) -> Outcome:
     sizes, count = static(x.shape), element_count(x.shape)
@@ -65,12 +69,14 @@ def _always_succeeds(x: Value, target: Value, result: Value) -> bool:
     return None not in target.elements and product(x.shape) == product(result.shape)
 
 
+@keeping_errors
 @rule(Op("Reshape", "x", "target"))
 def drop_needless_reshape(build: Builder, x: Value, target: Value) -> Outcome:
     result = build.node.output
     return x if x.shape == result.shape and _always_succeeds(x, target, result) else None
 
 
+@keeping_errors
 @rule(Op("Reshape", "x", "target"))
 def make_target_constant(build: Builder, x: Value, target: Value) -> Outcome:
     result = build.node.output
@@ -89,11 +95,12 @@ def fold_shapes(model: Model, context: Context) -> None:
     Shape, Size, Rank and arithmetic on them become constants where every size involved is known, and so do
     small ZerosLike and OnesLike. A Reshape to the same shape is dropped, and one whose target has a single
     unknown size gets a constant target with -1. Results are unchanged, for empty tensors too, provided that
-    inputs have their declared shapes. An op that was computed only for its shape no longer runs.
+    inputs have their declared shapes. An op that runs only for its shape stays if it can fail.
 
     Example: `Reshape(x, Pack(Shape(x)[0], 12, 64))` becomes `Reshape(x, [-1, 12, 64])`.
     """
     load_families()
-    known = rule("|".join(sorted(element_rule.keys() - _KEPT)))(fold_known_elements)
+    known = keeping_errors(rule("|".join(sorted(element_rule.keys() - _KEPT)))(fold_known_elements))
     rules = [known, split_shapes, fold_filled_like, drop_needless_reshape, make_target_constant]
-    apply_rules(model, rules, context)
+    if not updates_in_place(model):
+        apply_rules(model, rules, context)

@@ -1,29 +1,26 @@
 """Compute before a loop what is the same in every iteration."""
 
+from passes.core._algebra.facts import apply_to_pure_nodes
 from passes.core._call_sites import CallSites, attrs_without_hints, private_call_sites
+from passes.core._failures import may_fail
 from passes.core._loops import enters_body
 from passes.core.prune import with_predecessors
-from passes.ir import DType, Function, Model, Node, ShapeAttr, Value, is_pure
+from passes.ir import DType, Function, Model, Node, ShapeAttr, Value, has_effects, is_pure
 from passes.ir.guards import guard_of
-from passes.manager import Context, register_pass
+from passes.ir.semantics import is_protected
+from passes.manager import Builder, Context, Declined, Outcome, register_pass, rule
 from passes.ops import infer_shapes
 
-# On floating-point operands these raise no error, provided that the shapes fit.
-_TOTAL = frozenset(
-    {"Abs", "Cast", "Cos", "Erf", "Exp", "Log", "Log1p", "Neg", "Reciprocal", "Relu", "Rsqrt", "Sigmoid"}
-    | {"Sin", "Softplus", "Sqrt", "Square", "Tanh", "Identity"}
-    | {"Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum"}
-)
 # Carrying one more loop variable costs more than these do.
 _CHEAP = frozenset({"Identity", "Reshape", "ExpandDims", "Squeeze", "Shape", "Size", "Rank", "Const"})
 
 
 @register_pass("hoist-invariants")
 def hoist_invariants(model: Model, context: Context) -> None:
-    """Move ops that give the same value in every iteration of a While to before the loop.
+    """Move ops that give the same value in every iteration of a loop to before it.
 
-    Only ops without effects move. Unless the loop is known to run at least once, only those move that
-    cannot raise an error.
+    It covers While and TensorFlow 1's loops. Only ops without effects move. Unless a While is known to run
+    at least once, only those move that cannot raise an error.
 
     Example: in `while i < n: h = tanh(h + exp(bias))`, `exp(bias)` is computed once.
     """
@@ -36,6 +33,47 @@ def hoist_invariants(model: Model, context: Context) -> None:
             ):
                 _hoist(sites, values)
                 context.fired("loop_invariant", loop.name)
+    if any(graph.find("Enter") for graph in model.graphs):
+        apply_to_pure_nodes(model, [leave_frame], context)
+
+
+@rule("*")
+def leave_frame(build: Builder) -> Outcome:
+    """An op on what enters a TensorFlow 1 loop unchanged runs outside, and its result enters instead."""
+    node, graph = build.node, build.graph
+    if node.op == "Identity" or len(node.outputs) != 1 or not node.output.dtype.has_numpy:
+        return None
+    inside, enters = list[Node](), list[Node]()
+    for value in node.inputs:
+        source = value.node
+        while source.op == "Identity" and is_pure(source):
+            inside.append(source)
+            source = source.inputs[0].node
+        if _is_constant_enter(source):
+            enters.append(source)
+        elif value.tensor is not None and is_pure(source):
+            inside.append(source)
+        else:
+            return None
+    if not enters:
+        return None
+    if may_fail(node):
+        return Declined("it could fail, and the loop may not run")
+
+    outside, entering = Builder(enters[0]), iter(enters)
+    inputs = [outside.constant(v.tensor) if v.tensor else next(entering).inputs[0] for v in node.inputs]
+    entered = outside.like(enters[0], outside.like(node, *inputs))
+    # The op stays as an Identity, which is dead after the last iteration as the op was.
+    for waiting, replaced in ((entered.node, enters), (node, inside)):
+        for source in [source for each in replaced for source in each.control_inputs]:
+            waiting.add_control_input(source)
+    graph.rewrite(node, "Identity", [entered])
+    graph.remove_if_unused(inside)
+    return True
+
+
+def _is_constant_enter(node: Node) -> bool:
+    return node.op == "Enter" and node.attr("is_constant") and not (has_effects(node) or is_protected(node))
 
 
 def _worth_hoisting(loop: Node, body: Function) -> list[Value]:
@@ -65,12 +103,7 @@ def _worth_hoisting(loop: Node, body: Function) -> list[Value]:
 def _may_move(node: Node, is_entered: bool | None) -> bool:
     if not node.outputs or not all(value.dtype.has_numpy for value in node.outputs):
         return False
-    if is_entered:
-        return True
-    if node.op not in _TOTAL or not all(value.dtype.is_floating for value in (*node.inputs, node.output)):
-        return False
-    shapes = [value.shape for value in node.inputs if value.shape != ()]
-    return len(shapes) < 2 or (shapes[0] is not None and shapes[0] == shapes[1])
+    return bool(is_entered) or not may_fail(node)
 
 
 def _hoist(sites: CallSites, values: list[Value]) -> None:

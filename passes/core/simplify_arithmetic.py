@@ -3,6 +3,7 @@
 import numpy as np
 
 from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, fits_into, same_shape, uniform
+from passes.core._failures import keeping_errors
 from passes.ir import Array, DType, Model, Node, Value
 from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
 
@@ -21,6 +22,7 @@ _OPPOSITES |= {opposite: op for op, opposite in _OPPOSITES.items()}
 _COMMON_TYPES = (DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64)
 
 
+@keeping_errors
 @rule(Op("|".join(_NEUTRAL), "x", "other"))
 def drop_neutral_operand(build: Builder, x: Value, other: Value) -> Outcome:
     op, dtype = build.node.op, x.dtype
@@ -93,6 +95,7 @@ def invert_comparison(build: Builder, x: Value, y: Value) -> Outcome:
     return build.op(_OPPOSITES[comparison.op], x, y)
 
 
+@keeping_errors
 @rule(Op("Select|SelectV2", "condition", "chosen", "other"))
 def resolve_select(build: Builder, condition: Value, chosen: Value, other: Value) -> Outcome:
     if chosen is not other:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from passes.core._algebra.facts import apply_to_pure_nodes, axis_of, concat_axis, is_private, same_shape
+from passes.core._failures import keeping_errors
 from passes.ir import Array, Model, Node, Value, is_pure
 from passes.manager import Builder, Const, Context, Op, Outcome, register_pass, rule
 
@@ -30,12 +31,14 @@ def _split_source(split: Node) -> tuple[Value, int] | None:
     return (source, axis) if len(sizes) == len(split.outputs) and sum(sizes) == source.shape[axis] else None
 
 
+@keeping_errors
 @rule("Split|SplitV")
 def drop_split_into_one(build: Builder) -> Outcome:
     found = _split_source(build.node) if len(build.node.outputs) == 1 else None
     return found[0] if found else None
 
 
+@keeping_errors
 @rule("Split|SplitV")
 def cancel_split_of_concat(build: Builder) -> Outcome:
     if (found := _split_source(build.node)) is None:
@@ -60,6 +63,7 @@ def cancel_concat_of_split(build: Builder) -> Outcome:
     return found[0] if axis_of(given.constant, found[0].rank) == found[1] else None
 
 
+@keeping_errors
 @rule(Op("Unpack", Op("Pack", name="pack")))
 def cancel_unpack_of_pack(build: Builder, pack: Node) -> Outcome:
     axis = axis_of(pack.attr("axis"), pack.output.rank)
@@ -91,6 +95,7 @@ def unpack_one_as_squeeze(build: Builder, x: Value) -> Outcome:
     return None if axis is None else build.op("Squeeze", x, squeeze_dims=[axis])
 
 
+@keeping_errors
 @rule("ConcatV2")
 def drop_empty_parts(build: Builder) -> Outcome:
     parts = build.node.inputs[:-1]

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from passes.core._algebra import elementwise
 from passes.core._algebra.facts import apply_to_pure_nodes, same_shape
+from passes.core._failures import ELEMENTWISE, keeping_errors
 from passes.ir import Model, Node, Shape, Value, is_pure
 from passes.ir.shape import product
 from passes.manager import Builder, Context, Declined, Op, Outcome, register_pass, rule
 
 _RESHAPES = "Reshape|Squeeze|ExpandDims"
-_ELEMENTWISE = (elementwise.EXACT | elementwise.APPROXIMATE) - {"Identity", "Cast"}
+_ELEMENTWISE = ELEMENTWISE - {"Identity", "Cast"}
 _MAX_ACTIVATION_OPS = 12
 
 
@@ -39,11 +39,13 @@ def _as_target(shape: Shape) -> list[int] | None:
     return sizes if fits and max(sizes, default=0) < 2**31 else None
 
 
+@keeping_errors
 @rule(Op("Reshape|Squeeze", "x", ...))
 def drop_reshape_to_same_shape(build: Builder, x: Value) -> Outcome:
     return x if same_shape(x, build.node.output) and _cannot_fail(build.node) else None
 
 
+@keeping_errors
 @rule(Op("BroadcastTo", "x", "target"))
 def drop_broadcast_to_same_shape(build: Builder, x: Value, target: Value) -> Outcome:
     return x if x.shape is not None and target.rank == 1 and target.elements == x.shape else None

@@ -5,6 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, axis_of, concat_axis, same_shape
+from passes.core._failures import keeping_errors
 from passes.ir import Array, Model, Node, Value
 from passes.manager import Builder, Const, Context, Op, Outcome, register_pass, rule
 from passes.ops import CannotEvaluate
@@ -63,6 +64,7 @@ def _window(node: Node) -> tuple[Window, list[SliceAxis]] | None:
     return window, [item for item in items if item.shrink or item.axis is None]
 
 
+@keeping_errors
 @rule(Op(_SLICES, "x", ...))
 def drop_whole_slice(build: Builder, x: Value) -> Outcome:
     if (found := _window(build.node)) is None or found[0]:
@@ -77,6 +79,7 @@ def drop_whole_slice(build: Builder, x: Value) -> Outcome:
     return build.op("ExpandDims", x, build.constant(slice_axes(build.node).index(reshaping[0])))
 
 
+@keeping_errors
 @rule(Op(_SLICES, Op("Pack", name="pack"), ...))
 def cancel_slice_of_pack(build: Builder, pack: Node) -> Outcome:
     found, axis = _window(build.node), axis_of(pack.attr("axis"), pack.output.rank)
@@ -89,6 +92,7 @@ def cancel_slice_of_pack(build: Builder, pack: Node) -> Outcome:
     return part if reshaping else build.op("ExpandDims", part, build.constant(axis))
 
 
+@keeping_errors
 @rule(Op(_SLICES, Op("ConcatV2", name="concat"), ...))
 def cancel_slice_of_concat(build: Builder, concat: Node) -> Outcome:
     found = _window(build.node)

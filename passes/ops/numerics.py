@@ -21,6 +21,8 @@ _TINY = {2: 2.0**-126, 4: 2.0**-126, 8: 2.0**-1022}
 # TensorFlow has no kernel that broadcasts over more axes.
 _MAX_BROADCAST_RANK = 5
 _CHUNK = 1 << 16
+# Beyond these, the rounding of partial sums shows: the terms over their sum, and their number.
+_MAX_CANCELLATION, _MAX_TERMS = 64, 1 << 13
 
 
 def kind(x: Array) -> str:
@@ -110,6 +112,18 @@ def accumulate(function: Callable[..., Any], *arrays: Array) -> Array:
     result = np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
     require_finite(result)
     require_normal(result)
+    return result
+
+
+def add_up(function: Callable[..., Any], *arrays: Array) -> Array:
+    """Like `accumulate`, for sums of the elements or of their products, unless the order shows in them."""
+    result = accumulate(function, *arrays)
+    if kind(result) == "f":
+        bound = accumulate(function, *map(np.abs, arrays)).max(initial=0)
+        is_whole = all((x == np.rint(x)).all() for x in arrays)
+        if not (is_whole and bound * np.finfo(result.dtype).eps < 1):
+            require(bound <= _MAX_CANCELLATION * np.abs(result).max(initial=0), "the terms cancel")
+            require(arrays[0].size <= _MAX_TERMS * result.size, "a sum is too long")
     return result
 
 

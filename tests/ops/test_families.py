@@ -26,7 +26,6 @@ ULPS = 8
 # Their error is relative to the terms, which may cancel.
 SUMS = {
     "AddN",
-    "Cumsum",
     "Mean",
     "Range",
     "AvgPool",

@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from passes.core._buffers import overwriter
 from passes.ir import Array, Model, Node, Value, is_pure
 from passes.manager import Builder, Context, Outcome, Rule, apply_rules
 
 
 def apply_to_pure_nodes(model: Model, rules: Iterable[Rule], context: Context) -> None:
-    """Like `apply_rules`, but leaves alone a node that reads a reference variable."""
+    """Like `apply_rules`, but leaves alone a node that reads a reference variable.
+
+    No rule runs on a model in which a copy differs from its source.
+    """
+    if (writer := overwriter(model)) is not None:
+        context.note(f"arithmetic and layout stay, as {writer.name!r} overwrites a tensor that has been read")
+        return
     apply_rules(model, [_for_pure_nodes(each) for each in rules], context)
 
 

@@ -18,6 +18,8 @@ Order: TypeAlias = tuple[int, ...]
 _PADS = ("Pad", "PadV2", "MirrorPad")
 # A transposed copy of a constant that has other readers adds to the model.
 _MAX_COPIED_BYTES = 16384
+# With more axes, whether TensorFlow can broadcast depends on their order.
+_MAX_RANK = 5
 
 
 @rule("Transpose")
@@ -27,7 +29,7 @@ def sink_transposes(build: Builder, movable: Collection[str], rejected: set[tupl
     `movable` names the elementwise ops that may be part of it. `rejected` remembers the regions that
     were not worth it, which keeps the search linear.
     """
-    if (order := permutation(build.node.output)) is None:
+    if (order := permutation(build.node.output)) is None or len(order) > _MAX_RANK:
         return None
     seeds = [user for user in build.node.output.users if (user, order) not in rejected]
     region = _grow(seeds, order, movable)

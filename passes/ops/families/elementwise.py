@@ -10,7 +10,7 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ir.shape import quotient
 from passes.ops.numerics import (
-    accumulate,
+    add_up,
     approximate_kernel,
     broadcasting,
     kind,
@@ -33,8 +33,6 @@ from passes.ops.windows import channel_axis
 
 Function = Callable[..., Any]
 
-# Beyond this, its approximations saturate or lose digits at other points than NumPy's functions.
-_MAX_APPROXIMATED = 80.0
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -175,7 +173,9 @@ _APPROXIMATE_UNARY: dict[str, Function] = {
     "Tanh": np.tanh,
 }
 _APPROXIMATE: dict[str, Function] = _APPROXIMATE_UNARY | {"Atan2": np.arctan2, "Pow": _power}
-_SATURATING = frozenset({"Cosh", "Exp", "Expm1", "Sigmoid", "Sinh", "Softplus"})
+# Beyond these magnitudes, TensorFlow's approximations saturate or lose digits.
+_LIMITS = {"Erf": 3.0, "Erfc": 4.0, "Sigmoid": 12.0, "Tanh": 6.0}
+_LIMITS |= dict.fromkeys(("Cosh", "Exp", "Expm1", "Sinh", "Softplus"), 80.0)
 
 _LIKE_FIRST_INPUT = """
     Angle AsString BesselI0e BesselI1e Cast CheckNumerics CheckNumericsV2 ClipByValue ComplexAbs Conj Digamma
@@ -226,7 +226,7 @@ def approximate(node: Node, *operands: Array) -> Array:
 
     def in_double_precision(*arrays: Array) -> Array:
         require_finite(*arrays)
-        in_range = node.op not in _SATURATING or np.abs(arrays[0]).max(initial=0) < _MAX_APPROXIMATED
+        in_range = np.abs(arrays[0]).max(initial=0) < _LIMITS.get(node.op, math.inf)
         require(in_range, "TensorFlow's approximation may saturate")
         return np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
 
@@ -278,7 +278,7 @@ def add_n_shape(node: Node) -> PartialShape:
 @approximate_kernel("AddN")
 def add_n(node: Node, *terms: Array) -> Array:
     require(len({x.shape for x in terms}) == 1, "the terms' shapes differ")
-    return accumulate(lambda *arrays: functools.reduce(np.add, arrays), *terms)
+    return add_up(lambda *arrays: functools.reduce(np.add, arrays), *terms)
 
 
 @shape_rule("Select")

@@ -5,7 +5,7 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ir.shape import Shape
 from passes.ops.numerics import (
-    accumulate,
+    add_up,
     approximate_kernel,
     moved_elements,
     require_indices,
@@ -94,7 +94,7 @@ def _scattered_sum(shape: tuple[int, ...], where: tuple[Array, ...], updates: Ar
         np.add.at(result, where, updates)
         return result
 
-    return accumulate(scatter, updates)
+    return add_up(scatter, updates)
 
 
 @approximate_kernel("ScatterNd")

@@ -6,7 +6,7 @@ import numpy as np
 
 from passes.ir import Array, Node
 from passes.ops.einsum import parse_equation
-from passes.ops.numerics import MAX_MULTIPLICATIONS, accumulate, approximate_kernel, scalar, zero
+from passes.ops.numerics import MAX_MULTIPLICATIONS, add_up, approximate_kernel, scalar, zero
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
 from passes.ops.sizes import Size, broadcast_shapes, same_shape, same_size, shape_of, with_rank
 
@@ -34,7 +34,7 @@ def matmul(node: Node, a: Array, b: Array) -> Array:
     a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), _transposes(node)))
     batch = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
     require(batch * math.prod(a.shape[-2:]) * b.shape[-1] <= MAX_MULTIPLICATIONS, "it would take too long")
-    return accumulate(np.matmul, a, b)
+    return add_up(np.matmul, a, b)
 
 
 def _label_sizes(node: Node, shapes: list[tuple[Size, ...]]) -> dict[str, Size]:
@@ -70,7 +70,7 @@ def einsum(node: Node, *operands: Array) -> Array:
     work = math.prod(size for size in sizes if isinstance(size, int))
     require(work <= MAX_MULTIPLICATIONS, "it would take too long")
     equation = str(parse_equation(node.attr("equation"), tuple(x.ndim for x in operands)))
-    return accumulate(lambda *arrays: np.einsum(equation, *arrays), *operands)
+    return add_up(lambda *arrays: np.einsum(equation, *arrays), *operands)
 
 
 @shape_rule(

@@ -11,7 +11,7 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ops.numerics import (
     MAX_MULTIPLICATIONS,
-    accumulate,
+    add_up,
     approximate_kernel,
     require_finite,
     require_kinds,
@@ -100,7 +100,7 @@ def convolve(node: Node, x: Array, weights: Array) -> Array:
         matrices = weights.reshape(-1, *weights.shape[-2:])
         return cast(Array, sum(map(np.matmul, _taps(node, x, windows, 0), matrices)))
 
-    return accumulate(sum_products, x, weights)
+    return add_up(sum_products, x, weights)
 
 
 @kernel("MaxPool", "MaxPool3D")
@@ -115,7 +115,7 @@ def max_pool(node: Node, x: Array) -> Array:
 def average_pool(node: Node, x: Array) -> Array:
     require(x.dtype == np.float32, "there is no kernel for this type")
     windows = pool_windows(node)
-    return accumulate(
+    return add_up(
         lambda x: sum(_taps(node, x, windows, 0)) / sum(_taps(node, np.ones_like(x), windows, 0)), x
     )
 

@@ -8,9 +8,11 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ops.numerics import (
     accumulate,
+    add_up,
     approximate_kernel,
     kind,
     require_kinds,
+    require_normal,
     require_ordered,
     scalar,
 )
@@ -50,7 +52,7 @@ def _reduce(node: Node, function: np.ufunc, x: Array, axes: Array) -> Array:
 
 @approximate_kernel("Sum")
 def total(node: Node, x: Array, axes: Array) -> Array:
-    return accumulate(lambda x: _reduce(node, np.add, x, axes), x)
+    return add_up(lambda x: _reduce(node, np.add, x, axes), x)
 
 
 @approximate_kernel("Prod")
@@ -69,7 +71,7 @@ def mean(node: Node, x: Array, axes: Array) -> Array:
     count = math.prod(x.shape[axis] for axis in axes.flat)
     require(count, "there is nothing to average")
     if kind(x) == "f":
-        return accumulate(lambda x: _reduce(node, np.add, x, axes) / count, x)
+        return add_up(lambda x: _reduce(node, np.add, x, axes) / count, x)
     require_kinds("i", x)
     largest = max(int(x.max(initial=1)), -int(x.min(initial=0)))
     require(largest * count <= np.iinfo(x.dtype).max, "the sum may overflow")
@@ -108,18 +110,18 @@ def scan_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
 
 
-@approximate_kernel("Cumsum")
+@kernel("Cumsum")
 def cumulative_sum(node: Node, x: Array, axis: Array) -> Array:
     along = normalize_axis(scalar(axis), x.ndim)
     order = slice(None, None, -1 if node.attr("reverse") else 1)
-
-    def scan(x: Array) -> Array:
-        sums = np.cumsum(np.moveaxis(x, along, 0)[order], 0, x.dtype)
-        if node.attr("exclusive"):
-            sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
-        return np.moveaxis(sums[order], 0, along)
-
-    return accumulate(scan, x)
+    require_kinds("fiu", x)
+    require(kind(x) != "f" or x.itemsize >= 4, "half precision is summed in a wider type")
+    # TensorFlow too adds the terms one by one, starting from 0.0.
+    sums = np.cumsum(np.moveaxis(x, along, 0)[order], 0, x.dtype) + 0
+    require_normal(x, sums)
+    if node.attr("exclusive"):
+        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    return np.moveaxis(sums[order], 0, along)
 
 
 @approximate_kernel("Softmax")

@@ -6,7 +6,7 @@ import numpy as np
 
 from passes.ir import Array, Node
 from passes.ops.numerics import (
-    accumulate,
+    add_up,
     approximate_kernel,
     kind,
     moved_elements,
@@ -196,7 +196,7 @@ def linspace_shape(node: Node) -> PartialShape:
 @approximate_kernel("LinSpace")
 def linspace(node: Node, start: Array, stop: Array, count: Array) -> Array:
     require(kind(start) == "f" and start.ndim == stop.ndim == 0 and scalar(count) > 0, "invalid operands")
-    return accumulate(lambda start, stop: np.linspace(start, stop, scalar(count)), start, stop)
+    return add_up(lambda start, stop: np.linspace(start, stop, scalar(count)), start, stop)
 
 
 @shape_rule("OneHot")
