@@ -12,6 +12,7 @@ import typer
 from passes import formats
 from passes.cli import terminal
 from passes.cli.options import Comparing, Reading, Rewriting
+from passes.cli.page import render_page
 from passes.cli.source import Source, check_file, read_source
 from passes.formats.editing import copy_model
 from passes.ir import GraphpassError, Model
@@ -20,12 +21,14 @@ from passes.manager.hooks import CheckStructure, Dump, Reproducer
 from passes.manager.plugins import load_plugin
 from passes.manager.reproducer import write_reproducer
 from passes.tpu_partition.lowering.unused import outputs_need_tpu
+from passes.trt.tftrt.restore import uses_tftrt
 from passes.verify.comparison import Mismatch
 from passes.verify.native import as_objects, has_objects, native
 
-# Each takes the report as JSON and the rewritten model.
-_REPORT_FORMATS: dict[str, Callable[[Mapping[str, Any], Model], str]] = {
-    ".json": lambda report, model: json.dumps(report, indent=2) + "\n",
+# Each takes the report as JSON, the rewritten model and its name.
+_REPORT_FORMATS: dict[str, Callable[[Mapping[str, Any], Model, str], str]] = {
+    ".json": lambda report, model, title: json.dumps(report, indent=2) + "\n",
+    ".html": render_page,
 }
 
 
@@ -50,8 +53,9 @@ class Job:
         progress(f"reading {path}")
         self.source = read_source(path, reading)
         self.model = self.source.model
-        # Variables that a TPU cluster reads can be frozen only once it is lowered.
-        self._flattens_last = outputs_need_tpu(self.model)
+        # Variables that a TPU cluster reads can be frozen only once it is lowered, and TF-TRT's assets
+        # must go first.
+        self._flattens_last = outputs_need_tpu(self.model) or uses_tftrt(self.model)
         self._check_destinations()
         self.source.announce_interface()
         self._feeds = self.source.read_feeds(comparing.feed)
@@ -91,7 +95,8 @@ class Job:
             self.model.save(self._output, force=self._options.force)
             terminal.say(f"wrote {self._output}")
         if (path := self._options.report) is not None:
-            formats.write_file(path, _REPORT_FORMATS[path.suffix.lower()](report, self.model))
+            title = self.source.path.resolve().name
+            formats.write_file(path, _REPORT_FORMATS[path.suffix.lower()](report, self.model, title))
             terminal.say(f"wrote {path}")
 
     def _check_destinations(self) -> None:

@@ -24,7 +24,7 @@ def drop_relu_of_sine(build, x):
 
 def deep(x):
     for index in range(30):
-        x = tf.nn.relu(tf.sin(x * 3, name="sine"), name="culprit") if index == 17 else tf.tanh(-(-x)) + 0.3  # noqa: B002
+        x = tf.nn.relu(tf.sin(x * 3, name="sine"), name="culprit") if index == 17 else -(-x) + 0.3  # noqa: B002
     return x
 
 
