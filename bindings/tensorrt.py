@@ -84,10 +84,6 @@ def version() -> str:
     return f"{library().__name__.replace('_', '-')} {library().__version__}"
 
 
-def _release() -> tuple[int, ...]:
-    return tuple(int(part) for part in library().__version__.split(".")[:2])
-
-
 def plans_are_gpu_specific() -> bool:
     """Whether a plan holds kernels for the GPU that built it. RTX compiles them on loading."""
     return not is_rtx()
@@ -95,10 +91,6 @@ def plans_are_gpu_specific() -> bool:
 
 def builds_without_gpu() -> bool:
     return is_rtx()
-
-
-def builds_int8_convolution() -> bool:
-    return not is_rtx() or _release() >= (1, 7)
 
 
 def builds_data_dependent_shapes() -> bool:

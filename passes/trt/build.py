@@ -22,7 +22,7 @@ def build_network(function: Function, settings: EngineSettings, profile: Profile
     With no profile, the sizes that the function leaves unknown stay so.
     """
     with collector_paused():
-        return translate(specialize(function, profile), settings)
+        return translate(specialize(function, profile, settings=settings), settings)
 
 
 def translate(specialized: Function, settings: EngineSettings) -> tensorrt.Network:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from passes.manager import Report
+from passes.trt.calibration.table import CalibrationTable
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,15 @@ class Port:
     name: str
     dtype: str
     shape: str
+
+
+@dataclass
+class Kept:
+    """Nodes of an engine that compute in a wider precision than was asked for."""
+
+    precision: str
+    reason: str
+    nodes: list[str]
 
 
 @dataclass
@@ -30,6 +40,11 @@ class EngineReport:
     share: float = 0.0
     plan_bytes: int = 0
     build_seconds: float = 0.0
+    # Its part of the limit on scratch memory, if there is one.
+    workspace_bytes: int | None = None
+    # The products that are quantized.
+    int8_nodes: list[str] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
 
 
 @dataclass
@@ -47,6 +62,8 @@ class ConversionReport:
     engines: list[EngineReport] = field(default_factory=list)
     unconverted: list[Unconverted] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # What the samples showed, or the table that was given in their place.
+    table: CalibrationTable | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -54,5 +71,6 @@ class ConversionReport:
             "tensorrt": self.tensorrt,
             "engines": [asdict(engine) for engine in self.engines],
             "unconverted": [asdict(entry) for entry in self.unconverted],
+            "calibration": self.table and {"method": self.table.method, "samples": self.table.samples},
             "notes": [*self.pipeline.notes, *self.notes],
         }

@@ -24,7 +24,7 @@ class EngineSettings:
     tf32: bool = True
     # Nodes that compute in float32 whatever the precision.
     fp32_nodes: tuple[str, ...] = ()
-    # For INT8: tensor names of the function, each with the magnitude that maps to 127.
+    # For INT8: products of the function, by node name, each with the magnitude of its input that maps to 127.
     ranges: tuple[tuple[str, float], ...] = ()
 
     def to_json(self) -> dict[str, Any]:

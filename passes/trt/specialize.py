@@ -6,17 +6,21 @@ from passes.ir import Function, Model, ShapeAttr
 from passes.manager import Context, PassRecord, Pipeline, Rule, apply_rules
 from passes.ops import infer_shapes
 from passes.trt.fusions import FUSIONS
-from passes.trt.settings import Profile
+from passes.trt.quantization.markers import mark_precisions
+from passes.trt.settings import EngineSettings, Profile
 
 _CLEAN_UP = "inline,repeat(fold-shapes,fold-constants,remove-identities,cse),prune"
 
 
 def specialize(
-    function: Function, profile: Profile | None, fusions: Iterable[Iterable[Rule]] = FUSIONS
+    function: Function,
+    profile: Profile | None,
+    fusions: Iterable[Iterable[Rule]] = FUSIONS,
+    settings: EngineSettings | None = None,
 ) -> Function:
     """A copy, in a model of its own, with the sizes that the profile fixes folded in and patterns fused.
 
-    The rounds of `fusions` run in order.
+    The rounds of `fusions` run in order. `settings` may give single nodes a precision of their own.
     """
     source, scratch = function.model, Model()
     scratch.header = source.header
@@ -31,6 +35,8 @@ def specialize(
     copy = scratch.functions[function.name]
     scratch.endpoints[copy.name] = []
 
+    if settings is not None:
+        mark_precisions(copy, settings)
     Pipeline.parse(_CLEAN_UP).run(scratch)
     for rules in fusions:
         apply_rules(scratch, rules, Context(scratch, PassRecord("fuse", 0)))

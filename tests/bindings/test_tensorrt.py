@@ -107,18 +107,17 @@ def install(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("has_gpu", "rtx", "version", "int8"),
+    ("has_gpu", "rtx", "version"),
     [
-        (True, "1.4.0.76", "tensorrt 10.9.0.34", True),
-        (False, "1.4.0.76", "tensorrt-rtx 1.4.0.76", False),
-        (False, "1.10.0.1", "tensorrt-rtx 1.10.0.1", True),
+        (True, "1.4.0.76", "tensorrt 10.9.0.34"),
+        (False, "1.4.0.76", "tensorrt-rtx 1.4.0.76"),
+        (False, "1.10.0.1", "tensorrt-rtx 1.10.0.1"),
     ],
 )
-def test_full_tensorrt_is_preferred_where_it_works(install, has_gpu, rtx, version, int8):
+def test_full_tensorrt_is_preferred_where_it_works(install, has_gpu, rtx, version):
     install(fake_library("tensorrt", "10.9.0.34", has_gpu), fake_library("tensorrt_rtx", rtx))
     assert tensorrt.version() == version
     assert tensorrt.plans_are_gpu_specific() == has_gpu
-    assert tensorrt.builds_int8_convolution() == int8
 
 
 def test_missing_library_says_what_to_install(install):

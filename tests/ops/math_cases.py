@@ -47,9 +47,26 @@ case("LeakyRelu")(lambda d: [d.array(None, FLOATS), {"alpha": d.one_of(0.2, -0.3
 case("CheckNumerics")(lambda d: [d.array(None, FLOATS), {"message": "checked"}])
 case("Cast")(lambda d: [d.array(None, [*NUMBERS, bool]), {"DstT": tf.as_dtype(d.one_of(*NUMBERS, bool))}])
 case("Bitcast")(lambda d: [d.array(None, NUMBERS), {"type": tf.as_dtype(d.one_of(*NUMBERS))}])
-case("FakeQuantWithMinMaxVars QuantizeAndDequantizeV2")(
-    lambda d: [d.floats(*d.shape()), np.float32(-1), np.float32(1)]
+
+
+@case(
+    """FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel
+    QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"""
 )
+def quantizing(d):
+    x, is_fake = d.floats(*d.sizes(d.int(1, 3))), d.op.startswith("Fake")
+    axis = x.ndim - 1 if d.op.endswith("Channel") else d.int(-1, x.ndim - 1) if d.op.endswith("3") else -1
+    ends = [sign * np.abs(d.floats(*x.shape[axis:][: axis >= 0])) for sign in (-1, 1)]
+    attrs = {"narrow_range": d.chance(), "num_bits": d.one_of(2, 8, 8, 12)}
+    if d.op.endswith("Args"):
+        return [x, attrs | {"min": ends[0].item(), "max": ends[1].item()}]
+    if not is_fake:
+        attrs |= {"axis": axis, "signed_input": d.chance(0.7), "range_given": d.chance(0.7)}
+    if d.op.endswith("3"):
+        ends.append(np.int32(attrs.pop("num_bits")))
+    elif not is_fake:
+        attrs["round_mode"] = d.one_of("HALF_UP", "HALF_TO_EVEN")
+    return [x, *map(np.asarray, ends), attrs]
 
 
 @case("ClipByValue")

@@ -37,9 +37,10 @@ class WholeEngine:
         passes.ops.infer_shapes(model.graph)
         nodes = [node for node in model.graph.sorted_nodes() if node.op not in ("Const", "Placeholder")]
         segment = Segment.of(nodes)
-        self.function = specialize(extract_function(segment, "engine"), None)
+        settings = EngineSettings(precision, **settings)
+        self.function = specialize(extract_function(segment, "engine"), None, settings=settings)
         self.ops = Counter(node.op for node in self.function.body)
-        self.network = translate(self.function, EngineSettings(precision, **settings))
+        self.network = translate(self.function, settings)
         self.layer_types = {}
         feeds = {f"input_{i}": graph.feeds[value.name] for i, value in enumerate(segment.inputs)}
         results = evaluate(self.network, feeds, observe=self._note_type)

@@ -11,6 +11,9 @@ from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic
 from passes.trt.settings import EngineSettings
 
+# An identity that makes its reader compute in float32. It exists only in an engine's private copy.
+WIDEN = "_EngineWiden"
+
 FLOAT32 = np.dtype(np.float32)
 _FLOAT16 = np.dtype(np.float16)
 _LOW: dict[str, np.dtype[Any]] = {
@@ -21,14 +24,20 @@ _LOW: dict[str, np.dtype[Any]] = {
 }
 
 
+def narrow_type(precision: str) -> np.dtype[Any]:
+    """What stands for float32 in an engine of that precision, wherever it safely can."""
+    return _LOW[precision]
+
+
 def choose_types(
     settings: EngineSettings, node: Node, arithmetic: Arithmetic, floats: Sequence[Operand]
 ) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """The type to compute in and the type of the result, given the operands that stand for float32."""
-    low = _LOW[settings.precision]
-    if low == FLOAT32 or arithmetic is Arithmetic.WIDE or node.name in settings.fp32_nodes:
+    low = narrow_type(settings.precision)
+    if low == FLOAT32 or arithmetic is Arithmetic.WIDE or any(x.node.op == WIDEN for x in node.inputs):
         return FLOAT32, FLOAT32
-    if low == _FLOAT16 and not all(_fits_float16(x.array) for x in floats if x.array is not None):
+    constants = (x.array for x in floats if x.array is not None)
+    if low == _FLOAT16 and not all(is_in_range(largest_magnitude(each), low) for each in constants):
         return FLOAT32, FLOAT32
     if arithmetic is Arithmetic.PRODUCT:
         return low, low
@@ -39,12 +48,13 @@ def choose_types(
     return (FLOAT32 if arithmetic is Arithmetic.BOUNDED else followed), followed
 
 
-def _fits_float16(array: Array) -> bool:
-    """False if a finite value would become infinite, or if all are as tiny as an epsilon."""
-    if array.size == 0:
-        return True
-    largest = max(float(array.max()), -float(array.min()))
-    if not np.isfinite(largest):
-        largest = float(np.abs(array[np.isfinite(array)]).max(initial=0))
-    limits = np.finfo(np.float16)
+def largest_magnitude(array: Array) -> float:
+    """Among the finite elements; 0 if there are none."""
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    return largest if np.isfinite(largest) else float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def is_in_range(largest: float, dtype: np.dtype[Any]) -> bool:
+    """False if a tensor of that largest magnitude would overflow the type, or be as tiny as an epsilon."""
+    limits = ml_dtypes.finfo(dtype)
     return largest == 0 or float(limits.smallest_normal) <= largest <= float(limits.max)

@@ -5,7 +5,9 @@ import os
 import pytest
 
 from bindings import tensorrt
+from passes.trt.network.precision import WIDEN
 from passes.trt.network.registry import converters
+from passes.trt.quantization.markers import QUANTIZE
 from tests.trt.converters.draw import cases_of, generators
 from tests.trt.converters.engines import build_together, in_each_precision
 
@@ -14,7 +16,8 @@ _IS_THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 def test_every_converter_has_cases():
     built_in = {op for op, each in converters().items() if each.function.__module__.startswith("passes.")}
-    assert built_in == set(generators())
+    # Samples, not graphs, give rise to these two: tests/trt/quantization and calibration have them.
+    assert built_in - {QUANTIZE, WIDEN} == set(generators())
 
 
 @pytest.mark.parametrize("op", sorted(generators()))

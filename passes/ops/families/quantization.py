@@ -1,0 +1,17 @@
+"""Ops that round floats to the levels of an integer type."""
+
+from passes.ir import Array, Node
+from passes.ops.numerics import require_finite, require_normal
+from passes.ops.quantization import QUANTIZING_OPS, grid_of
+from passes.ops.registry import kernel, require
+
+
+# TensorFlow has withdrawn the first version, so no test could compare a kernel for it.
+@kernel(*(op for op in QUANTIZING_OPS if op != "QuantizeAndDequantize"))
+def snap_to_levels(node: Node, x: Array, *parameters: Array) -> Array:
+    require_finite(x)
+    require_normal(x, *parameters)
+    grid = grid_of(node, x.ndim, parameters, x)
+    sizes = grid.spacing.shape
+    require(not sizes or sizes[0] == x.shape[-len(sizes)], "its range does not suit the channels")
+    return grid.snap(x)

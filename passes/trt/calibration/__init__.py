@@ -1,0 +1,1 @@
+"""Measuring a model on sample inputs, and choosing each layer's precision from what was seen."""

@@ -1,0 +1,194 @@
+"""Running a model node by node, so that every tensor can be seen, also inside branches and loops.
+
+NumPy computes what it can. TensorFlow is imported only for the rest: a pure op runs alone, and what has
+state or sits in a TensorFlow 1 loop is fetched from a Session that holds the whole model.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bindings import MissingExtraError, tensorflow, tensorflow_eager
+from passes.formats.editing import ancestors
+from passes.ir import Array, DType, FunctionRef, Graph, GraphpassError, Model, Node, ShapeAttr, Value, is_pure
+from passes.ir.guards import guard_of
+from passes.ir.semantics import CALL, CASE, EXIT, IF, MERGE, WHILE
+from passes.ops import CannotEvaluate, evaluate, has_kernel
+from passes.trt.calibration.estimates import estimate
+from passes.trt.calibration.samples import Sample
+from passes.verify.native import as_array, loaded_session
+
+Observer = Callable[[Value, Array], None]
+
+_FORWARDING = frozenset(
+    {"CheckNumerics", "Identity", "IdentityN", "NoOp", "PlaceholderWithDefault", "Snapshot", "StopGradient"}
+)
+# Stands for a value that only the Session holds, such as a resource.
+_IN_SESSION = object()
+
+
+class _Plan:
+    """The sorted nodes that some results need, each with the values that nothing reads after it."""
+
+    def __init__(self, graph: Graph, results: Sequence[Value]) -> None:
+        needed = ancestors((value.node for value in results), through_feeds=False)
+        self.results = results
+        self.steps: dict[Node, list[Value]] = {
+            node: [] for node in graph.sorted_nodes() if node in needed and not guard_of(node).frames
+        }
+        last = {value: node for node in self.steps for value in (*node.outputs, *node.inputs)}
+        for value in last.keys() - results:
+            self.steps[last[value]].append(value)
+
+
+class Execution(contextlib.ExitStack):
+    """Shows `observe` each float32 tensor as it is computed, and keeps none longer than it is needed."""
+
+    def __init__(self, model: Model, observe: Observer) -> None:
+        super().__init__()
+        self._model, self._observe = model, observe
+        self._plans: dict[str | tuple[str, ...], _Plan] = {}
+        self._feeds: dict[str, Array] = {}
+
+    def run(self, sample: Sample) -> None:
+        graph, key = self._model.graph, sample.signatures
+        if key not in self._plans:
+            names = [name for each in key for name in self._model.signatures[each].outputs.values()]
+            self._plans[key] = _Plan(graph, [graph.value(name) for name in names])
+        self._feeds = {value.name: array for value, array in sample.feeds.items()}
+        try:
+            with np.errstate(all="ignore"):
+                self._follow(self._plans[key], sample.feeds)
+        except GraphpassError as error:
+            raise GraphpassError(f"{sample.label}: {error}") from error
+
+    def _follow(self, plan: _Plan, given: Mapping[Value, Any]) -> list[Any]:
+        """A dead value, on the side of a Switch that was not taken, is None."""
+        values, dead = dict(given), set()
+        self._show(given.items())
+        for node, finished in plan.steps.items():
+            if not node.outputs or not any(value in given for value in node.outputs):
+                inputs = [values.get(value) for value in node.inputs]
+                if node.op in EXIT or _is_live(node, inputs, dead):
+                    results = list(zip(node.outputs, self._compute(node, inputs)))
+                    values.update(results)
+                    self._show(results)
+                else:
+                    dead.add(node)
+            for value in finished:
+                values.pop(value, None)
+        return [values.get(value) for value in plan.results]
+
+    def _show(self, results: Iterable[tuple[Value, Any]]) -> None:
+        for value, result in results:
+            if value.dtype is DType.FLOAT32 and isinstance(result, np.ndarray) and value.node.op != "Const":
+                self._observe(value, result)
+
+    def _compute(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if (constant := node.output.constant if node.op == "Const" else None) is not None:
+            return [constant]
+        if node.op in _FORWARDING:
+            return inputs
+        if node.op == "Switch":
+            return [None, inputs[0]] if inputs[1] else [inputs[0], None]
+        if node.op in MERGE:
+            return next([each, np.array(i, np.int32)] for i, each in enumerate(inputs) if each is not None)
+        if not is_pure(node) or any(each is _IN_SESSION for each in inputs):
+            return self._fetch(node)
+        if node.callees:
+            return self._enter(node, inputs)
+        if all(isinstance(each, np.ndarray) for each in inputs) and (results := _in_numpy(node, inputs)):
+            return results
+        return _in_tensorflow(node, inputs)
+
+    def _enter(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if node.op in WHILE:
+            while _is_true(self._call(node.attr("cond"), inputs)[0]):
+                inputs = self._call(node.attr("body"), inputs)
+            return inputs
+        if node.op in IF:
+            return self._call(node.attr("then_branch" if _is_true(inputs[0]) else "else_branch"), inputs[1:])
+        if node.op in CASE:
+            branches, index = node.attr("branches"), int(inputs[0])
+            return self._call(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
+        if node.op in CALL or node.op in self._model.functions:
+            return self._call(node.attr("f") if node.op in CALL else FunctionRef(node.op), inputs)
+        return self._fetch(node)
+
+    def _call(self, reference: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
+        """Recurses once for each level of nested functions."""
+        function = self._model.functions[reference.name]
+        if function.name not in self._plans:
+            self._plans[function.name] = _Plan(function, function.results)
+        return self._follow(self._plans[function.name], dict(zip(function.arguments, arguments)))
+
+    def _fetch(self, node: Node) -> list[Any]:
+        wanted = [value.name for value in node.outputs if value.is_used and value.dtype.has_numpy]
+        if not wanted:
+            return [_IN_SESSION] * len(node.outputs)
+        _require_tensorflow(node)
+        if node.graph is not self._model.graph:
+            raise GraphpassError(f"{_described(node)} cannot run apart from its function")
+        try:
+            found = dict(zip(wanted, map(as_array, self._session.run(wanted, self._feeds))))
+        except (tensorflow.library().errors.OpError, RuntimeError, ValueError) as error:
+            cause = tensorflow_eager.cause_of(error)
+            raise GraphpassError(f"{_described(node)} fails in TensorFlow: {cause}") from error
+        return [found.get(value.name, _IN_SESSION) for value in node.outputs]
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        return self.enter_context(loaded_session(self._model, None))
+
+
+def _is_live(node: Node, inputs: Sequence[Any], dead: set[Node]) -> bool:
+    if node.op in MERGE:
+        return any(each is not None for each in inputs)
+    return all(each is not None for each in inputs) and dead.isdisjoint(node.control_inputs)
+
+
+def _is_true(condition: Array) -> bool:
+    return bool(condition if condition.ndim == 0 else condition.size)
+
+
+def _in_numpy(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
+    """None where NumPy has no answer. If the inputs are at fault, TensorFlow says how."""
+    with contextlib.suppress(CannotEvaluate, ArithmeticError, LookupError, ValueError):
+        is_wanted_alone = not any(value.is_used for value in node.outputs[1:])
+        if node.op in estimate and node.output.dtype is DType.FLOAT32 and is_wanted_alone:
+            return [np.asarray(estimate[node.op](node, *inputs), np.float32)]
+        if has_kernel(node.op):
+            return evaluate(node, inputs)
+    return None
+
+
+def _in_tensorflow(node: Node, inputs: Sequence[Any]) -> list[Any]:
+    _require_tensorflow(node)
+    attrs = {key: _plain(value) for key, value in node.attrs.items() if not key.startswith("_")}
+    operands = [(each, int(value.dtype)) for each, value in zip(inputs, node.inputs)]
+    try:
+        return tensorflow_eager.run_op(node.op, operands, attrs, len(node.outputs))
+    except tensorflow_eager.OpFailure as error:
+        raise GraphpassError(f"{_described(node)} fails in TensorFlow: {error}") from error
+
+
+def _plain(attr: Any) -> Any:
+    if isinstance(attr, tuple):
+        return [_plain(each) for each in attr]
+    if isinstance(attr, ShapeAttr):
+        return attr.dims and [-1 if size is None else size for size in attr.dims]
+    return int(attr) if isinstance(attr, DType) else attr
+
+
+def _require_tensorflow(node: Node) -> None:
+    if not tensorflow.is_installed():
+        raise MissingExtraError(
+            f"Running the samples through {_described(node)} needs tensorflow: pip install 'graphpass[tf]'"
+        )
+
+
+def _described(node: Node) -> str:
+    return f"node {node.name!r} ({node.op})"
