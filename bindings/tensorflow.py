@@ -19,10 +19,32 @@ def library() -> Any:
     return require("tensorflow", "Running a model natively", "tf")
 
 
+def default_session() -> Any:
+    """A Session on a new graph, with Grappler on as users have it."""
+    tf = library().compat.v1
+    return tf.Session(graph=tf.Graph(), config=tf.ConfigProto(allow_soft_placement=True))
+
+
 def plain_session() -> Any:
     """A Session on a new graph that runs it as written: no Grappler, no folding."""
+    tf = library().compat.v1
+    return tf.Session(graph=tf.Graph(), config=_plain_config())
+
+
+def import_as_written(content: bytes) -> None:
+    """Import a GraphDef into the default graph. A call runs Grappler on its function unless it is told."""
+    tf = library().compat.v1
+    graph_def, config = tf.GraphDef.FromString(content), _plain_config().SerializeToString()
+    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        for node in nodes:
+            if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
+                node.attr["config"].s, node.attr["config_proto"].s = b"", config
+    tf.import_graph_def(graph_def, name="")
+
+
+def _plain_config() -> Any:
     tf = library().compat.v1
     config = tf.ConfigProto(allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
-    return tf.Session(graph=tf.Graph(), config=config)
+    return config

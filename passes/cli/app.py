@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from passes.cli import inspect, list_passes, optimize, run, trt, verify
+from passes.cli import bench, inspect, list_passes, optimize, run, trt, verify
 from passes.cli.groups import with_groups
 
 _COMMANDS = {
@@ -12,6 +12,7 @@ _COMMANDS = {
     "trt": trt.trt,
     "run": run.run,
     "verify": verify.verify,
+    "bench": bench.bench,
     "inspect": inspect.inspect,
     "list": list_passes.list_passes,
 }

@@ -13,19 +13,19 @@ from passes.cli.options import Comparing, Reading
 from passes.cli.source import Source, read_source
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import Array, GraphpassError, Model, ShapeAttr
+from passes.manager import Pipeline
 from passes.ops import infer_shapes
 from passes.trt.engine_node import find_engines
+from passes.trt.runtime.queue import why_no_gpu
+from passes.trt.tftrt.restore import uses_tftrt
 from passes.verify.comparison import Comparison, compare
 from passes.verify.inputs import seeded_trials
 from passes.verify.native import as_objects, has_objects, is_saved_model, native
 from passes.verify.pairing import pair
 from passes.verify.subject import Rejected, Result, Subject, Trial
-from passes.verify.tolerance import Tolerance
+from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance
 
 FAILED = 1
-
-# Even float32 engines multiply in a 19-bit format.
-_ENGINE_TOLERANCES = {"fp32": 5e-3, "fp16": 2e-2, "bf16": 1e-1, "int8": 2e-1}
 
 
 def tolerance_of(options: Comparing) -> Tolerance | None:
@@ -64,19 +64,25 @@ def compare_sources(
         attempts = [trials_for(original, key, feeds, options.seed, second) for key in keys]
         return compare(reference, candidate, attempts, tolerance)
 
-    reference = native(first, _folder(first))
-    comparison = compared(reference, native(second, _folder(second)), tolerance)
+    first_folder, second_folder = _folder(first), _folder(second)
+    restored = [model for model in (first, second) if uses_tftrt(model)]
+    for model in restored:
+        Pipeline.parse("restore-tftrt").run(model)
+    reference = native(first, first_folder)
+    comparison = compared(reference, native(second, second_folder), tolerance)
     if comparison.is_verified and has_objects(first) and has_objects(second):
-        again = compared(as_objects(first, _folder(first)), as_objects(second, _folder(second)), tolerance)
+        again = compared(as_objects(first, first_folder), as_objects(second, second_folder), tolerance)
         comparison = again if again.mismatch is not None else comparison
     if comparison.is_verified and (engines := find_engines(second)):
-        if (reason := _why_no_engine_runs()) is not None:
+        if (reason := why_no_gpu()) is not None:
             comparison.note(f"only the native path was compared, not the engines: {reason}")
         else:
             served = _Served(second)
-            loosest = Tolerance(max(_ENGINE_TOLERANCES[engine.settings.precision] for engine in engines))
+            loosest = Tolerance(max(ENGINE_TOLERANCES[engine.settings.precision] for engine in engines))
             comparison = compared(reference, Subject(second, served), tolerance or loosest)
             comparison.note(f"through the engines: {served.statistics}")
+    if restored:
+        comparison.note("TF-TRT's engines did not run: their subgraphs are compared")
     if left_out := [key for key in first.signatures if key not in keys]:
         comparison.note(f"a graph has no signatures, so these were left out: {', '.join(left_out)}")
     return comparison
@@ -118,17 +124,7 @@ def tell(comparison: Comparison) -> None:
 
 
 def _folder(model: Model) -> Path | None:
-    return formats.source_of(model).path if is_saved_model(model) else None
-
-
-def _why_no_engine_runs() -> str | None:
-    from passes.trt.runtime import NoGpuError, Queue
-
-    try:
-        Queue(0)
-    except NoGpuError as error:
-        return str(error)
-    return None
+    return formats.source_of(model).path if is_saved_model(model) and not uses_tftrt(model) else None
 
 
 class _Served:

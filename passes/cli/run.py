@@ -52,7 +52,7 @@ def run(
         if output is not None:
             check_file(output, source_of(source.model).files, force)
         source.announce_interface()
-        key = _signature_key(source)
+        key = signature_key(source)
         inputs = _inputs(source, key, feed)
 
         progress("running")
@@ -74,7 +74,7 @@ def run(
             terminal.say(_latency(lambda: signature(**inputs), repeats))
 
 
-def _signature_key(source: "Source") -> str:
+def signature_key(source: "Source") -> str:
     from passes.formats.meta_graph.signatures import DEFAULT_KEY
     from passes.ir import GraphpassError
 

@@ -60,7 +60,7 @@ def compare(
     for batches in attempts:
         before = comparison.compared
         for trials in batches:
-            expected = _repeatable_results(original, trials, comparison)
+            expected = repeatable_results(original, trials, comparison)
             judge(comparison, original.model, other, trials, expected, tolerance, same_errors)
             if comparison.mismatch is not None:
                 return comparison
@@ -131,7 +131,7 @@ def _first_problem(
     return None
 
 
-def _repeatable_results(original: Subject, trials: Sequence[Trial], comparison: Comparison) -> list[Result]:
+def repeatable_results(original: Subject, trials: Sequence[Trial], comparison: Comparison) -> list[Result]:
     """The original's results, less the outputs that change from one run to the next."""
     results = original.run(trials)
     ops = sorted({node.op for graph in original.model.graphs for node in graph if _is_random(node)})

@@ -58,7 +58,7 @@ def _run(
     model: Model, folder: Path | None, calls: Sequence[tuple[Mapping[str, Array], Mapping[str, str]]]
 ) -> list[Result]:
     runs = [methodcaller("run", dict(fetches), dict(feeds)) for feeds, fetches in calls]
-    return _results(_session(model, folder), runs)
+    return _results(loaded_session(model, folder), runs)
 
 
 def _run_objects(model: Model, folder: Path | None, trials: Sequence[Trial]) -> list[Result]:
@@ -85,7 +85,7 @@ def _results(
             return [Rejected(f"TensorFlow does not load it: {_reason(error)}")] * len(calls)
         for call in calls:
             try:
-                results.append({key: _array(value) for key, value in call(loaded).items()})
+                results.append({key: as_array(value) for key, value in call(loaded).items()})
             except refusals as error:
                 results.append(Rejected(_reason(error)))
     return results
@@ -115,15 +115,15 @@ def _objects(model: Model, folder: Path | None) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _session(model: Model, folder: Path | None) -> Iterator[Any]:
+def loaded_session(model: Model, folder: Path | None, with_grappler: bool = False) -> Iterator[Any]:
     tf = tensorflow.library().compat.v1
-    with tensorflow.plain_session() as session:
+    with (tensorflow.default_session if with_grappler else tensorflow.plain_session)() as session:
         if folder is not None or _needs_loader(model):
             with _saved(model, folder) as path:
                 tf.saved_model.loader.load(session, list(formats.source_of(model).tags), path)
                 yield session
         else:
-            tf.import_graph_def(tf.GraphDef.FromString(formats.graph_def_bytes(model)), name="")
+            tensorflow.import_as_written(formats.graph_def_bytes(model))
             _initialize(session, model)
             yield session
 
@@ -162,7 +162,7 @@ def _initialize(session: Any, model: Model) -> None:
                 session.run(session.graph.get_operation_by_name(node.name))
 
 
-def _array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     array = np.asarray(value, object) if isinstance(value, bytes) else np.asarray(value)
     # Quantized types come as records with one field.
     return array.view(array.dtype[0]) if array.dtype.names else array

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(not tensorrt.is_installed(), reason="needs Tenso
 
 
 def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch):
-    monkeypatch.setattr(comparing, "_why_no_engine_runs", lambda: "there is no GPU")
+    monkeypatch.setattr(comparing, "why_no_gpu", lambda: "there is no GPU")
     options = ["--precision", "FP16", "--shape", "image=1x8x8x3:2x8x8x3:4x8x8x3", "--workspace", "1G"]
     out = graphpass("trt", saved_model, "-o", "out", *options, "--report", "r.json", "--verify").out
     assert "1 engine for" in out and "only the native path was compared" in out
@@ -21,7 +21,7 @@ def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch
     (engine,) = json.loads(graphpass("inspect", "out", "--json").out)["engines"]
     assert engine["precision"] == "fp16" and engine["plans"][0]["profile"][0][2] == [4, 8, 8, 3]
 
-    monkeypatch.setattr(comparing, "_why_no_engine_runs", lambda: None)
+    monkeypatch.setattr(comparing, "why_no_gpu", lambda: None)
     monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
     assert "engine calls" in graphpass("verify", saved_model, "out").out
     assert "through the engines: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out

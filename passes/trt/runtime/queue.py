@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from bindings import cuda
 from passes.ir.errors import GraphpassError
 from passes.trt.runtime.arrays import DeviceArray, Shape, borrow
-from passes.trt.runtime.errors import LIBRARY_ERRORS, translated
+from passes.trt.runtime.errors import LIBRARY_ERRORS, NoGpuError, translated
 
 Array = NDArray[Any] | DeviceArray
 
@@ -138,6 +138,15 @@ class Job:
             buffer = cuda.PinnedBuffer(self.queue.device, size)
         self._pinned.append(buffer)
         return buffer
+
+
+def why_no_gpu() -> str | None:
+    """None if engines can run here."""
+    try:
+        Queue(0)
+    except NoGpuError as error:
+        return str(error)
+    return None
 
 
 def _bytes_of(contiguous: NDArray[Any]) -> NDArray[np.uint8]:

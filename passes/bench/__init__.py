@@ -1,0 +1,1 @@
+"""Time a model fairly. This is what `graphpass bench` runs; the command and its JSON are the interface."""

@@ -1,0 +1,39 @@
+import itertools
+
+import pytest
+
+from passes.bench import timing
+from passes.bench.timing import Samples, take_turns
+
+
+def test_contestants_alternate_and_take_turns_to_open_a_round():
+    turns = []
+
+    def contestant(name):
+        return lambda seconds: turns.append((name, seconds)) or Samples([seconds], [0])
+
+    results = take_turns({name: contestant(name) for name in "abc"}, seconds=5)
+    assert "".join(name for name, _ in turns[:9]) == "abcbcacab"
+    assert all(sum(samples.wall) == pytest.approx(5) for samples in results.values())
+
+
+def test_a_contestant_that_fails_loses_its_earlier_times():
+    replies = iter([Samples([1], [1]), None])
+    results = take_turns({"flaky": lambda _: next(replies), "steady": lambda _: Samples([2], [2])}, 1)
+    assert results == {"steady": Samples([2] * timing.ROUNDS, [2] * timing.ROUNDS)}
+
+
+def test_the_first_call_of_a_turn_is_not_timed(monkeypatch):
+    now, durations = [0], itertools.chain([100], itertools.repeat(2))
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+
+    def call():
+        now[0] += next(durations)
+
+    assert timing.sample(call, seconds=5).wall == [2, 2, 2]
+    assert timing.sample(call, seconds=0).wall == [2]
+
+
+def test_the_summary_counts_items_and_shows_the_tail():
+    summary = Samples([0.001] * 98 + [0.051] * 2, [0.004] * 100).summary(batch=8)
+    assert summary == {"calls": 100, "median_ms": 1, "p99_ms": 51, "cpu_ms": 4, "items_per_second": 4000}
