@@ -1,6 +1,7 @@
 """Running exported cases as engines. Child processes import this."""
 
 import functools
+import time
 
 from passes.trt.build import BuildFailure
 from passes.trt.runtime import Engine, Queue
@@ -9,7 +10,12 @@ from tests.trt.converters.engines import Converted, build_together
 _queue = functools.cache(Queue)
 
 
-def failures_of(job):
+def timed_failures_of(job):
+    start = time.perf_counter()
+    return _failures_of(job), time.perf_counter() - start
+
+
+def _failures_of(job):
     """For each (case, precision), all in one engine: how it differs from TensorFlow, or else None."""
     try:
         group = [Converted(case, precision) for case, precision in job]

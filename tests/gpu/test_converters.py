@@ -6,12 +6,13 @@ op did. GRAPHPASS_PROCESSES and GRAPHPASS_SECONDS bound the run; a case that it 
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from bindings import tensorrt
-from tests.gpu.exported import failures_of
+from tests.gpu.exported import timed_failures_of
 from tests.gpu.workers import run_jobs
 from tests.trt.converters.pack import read_pack
 
@@ -19,46 +20,58 @@ pytestmark = pytest.mark.gpu
 
 _PACK = Path(os.environ.get("GRAPHPASS_CASES", ".gpu/converters.pack"))
 _CASES = read_pack(_PACK) if _PACK.is_file() else []
-_CASES_IN_AN_ENGINE, _JOB_SECONDS, _LONGEST_MESSAGE = 12, 20, 900
+_CASES_IN_AN_ENGINE, _JOB_SECONDS, _LONGEST_MESSAGE = 6, 25, 900
+_NOT_REACHED = "not reached"
 
 
 def _jobs():
-    """Static and dynamic engines have different kernels, so cases share one only with their own kind."""
+    """Every op's first cases come before any op's later ones."""
     groups = {}
     for case in _CASES:
+        # Static and dynamic engines have different kernels, so cases share one only with their own kind.
         groups.setdefault((len(case.feeds), case.op), []).extend((case, each) for each in case.tolerances)
-    for _, group in sorted(groups.items()):
-        for start in range(0, len(group), _CASES_IN_AN_ENGINE):
-            yield group[start : start + _CASES_IN_AN_ENGINE]
+    starts = [(start, key) for key in groups for start in range(0, len(groups[key]), _CASES_IN_AN_ENGINE)]
+    return [groups[key][start : start + _CASES_IN_AN_ENGINE] for start, key in sorted(starts)]
+
+
+def _write(folder, gpu, verdicts, seconds):
+    ops = {
+        op: {
+            "cases": len(each),
+            "passed": sum(text is None for text in each.values()),
+            "seconds": round(seconds[op], 1),
+            "failures": {name: text for name, text in each.items() if text not in (None, _NOT_REACHED)},
+        }
+        for op, each in sorted(verdicts.items())
+    }
+    results = {"format": 1, "gpu": gpu.device.name, "tensorrt": tensorrt.version(), "ops": ops}
+    (partial := Path(folder, "converters.partial")).write_text(json.dumps(results, indent=1) + "\n")
+    partial.replace(partial.with_suffix(".json"))
 
 
 @pytest.fixture(scope="module")
 def verdicts(gpu):
     """For each op, what went wrong in each case: None if nothing did."""
-    found = {case.op: {} for case in _CASES}
+    found, seconds = {case.op: {} for case in _CASES}, Counter()
 
     def record(job, failures):
         for (case, precision), failure in zip(job, failures):
             found[case.op][f"{case.name}-{precision}"] = failure and failure[:_LONGEST_MESSAGE]
 
     def on_result(job, result):
-        failures = [str(result)] * len(job) if isinstance(result, Exception) else result
+        failures, spent = ([str(result)] * len(job), 0) if isinstance(result, Exception) else result
         record(job, failures)
-        # Only alone does a case show that the fault is its own.
-        return [[each] for each, failure in zip(job, failures) if failure and len(job) > 1]
+        seconds[job[0][0].op] += spent
+        if folder := os.environ.get("GRAPHPASS_RESULTS"):
+            _write(folder, gpu, found, seconds)
+        # When a whole engine fails, only running them alone shows which case is at fault.
+        return [[each] for each in job] if all(failures) and len(job) > 1 else []
 
-    for job in (jobs := list(_jobs())):
-        record(job, ["not reached"] * len(job))
+    for job in (jobs := _jobs()):
+        record(job, [_NOT_REACHED] * len(job))
     processes = int(os.environ.get("GRAPHPASS_PROCESSES", min(os.cpu_count(), 14)))
-    seconds = float(os.environ.get("GRAPHPASS_SECONDS", "inf"))
-    run_jobs(failures_of, jobs, on_result, processes, _JOB_SECONDS, seconds)
-    if folder := os.environ.get("GRAPHPASS_RESULTS"):
-        ops = {
-            op: {"cases": len(each), "failures": {name: text for name, text in each.items() if text}}
-            for op, each in sorted(found.items())
-        }
-        results = {"format": 1, "gpu": gpu.device.name, "tensorrt": tensorrt.version(), "ops": ops}
-        Path(folder, "converters.json").write_text(json.dumps(results, indent=1) + "\n")
+    total_seconds = float(os.environ.get("GRAPHPASS_SECONDS", "inf"))
+    run_jobs(timed_failures_of, jobs, on_result, processes, _JOB_SECONDS, total_seconds)
     return found
 
 

@@ -37,7 +37,7 @@ def _serve(function, pipe):
 
 
 def run_jobs(function, jobs, on_result, processes, job_seconds, total_seconds):
-    """`on_result(job, result or error)` returns further jobs. None starts after `total_seconds`."""
+    """`on_result(job, result or error)` returns further jobs. All stop after `total_seconds`."""
     # The server has the imports, but no CUDA context, which a fork could not inherit.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([function.__module__])
@@ -47,11 +47,13 @@ def run_jobs(function, jobs, on_result, processes, job_seconds, total_seconds):
         child = None
         while (job := pending.get()) is not None:
             try:
+                if (left := deadline - time.monotonic()) <= 0:
+                    continue
+                child = child or _Child(context, function)
+                if isinstance(result := child.call(job, min(job_seconds, left)), Exception):
+                    child.stop()
+                    child = None
                 if time.monotonic() < deadline:
-                    child = child or _Child(context, function)
-                    if isinstance(result := child.call(job, job_seconds), Exception):
-                        child.stop()
-                        child = None
                     with lock:
                         for further in on_result(job, result):
                             pending.put(further)

@@ -47,6 +47,7 @@ def _choose(
 ) -> list[Operand]:
     if condition.array is not None:
         return (then if condition.array else otherwise)(operands)
+    is_nested = net.is_in_branch
     conditional = net.network.definition.add_if_conditional()
     net.named(conditional.set_condition(net.tensor(condition)))
 
@@ -62,10 +63,14 @@ def _choose(
                 raise Unsupported("its branches give lists that are empty or may differ in length")
             return a.holding(leave(a.stacked, b.stacked))
         require(a.shape == b.shape, "its branches give results of different shapes")
+        # TensorRT-RTX 1.4 fails to build this.
+        require(not (is_nested and None in a.shape), "it nests conditionals on tensors of unknown size")
         if a.dtype != b.dtype:
             a, b = net.cast(a, np.float32), net.cast(b, np.float32)
         return net.result(net.named(conditional.add_output(net.held(a), net.tensor(b, a.layout))), a.layout)
 
+    net.is_in_branch = True
     # A layer may belong to only one branch, so each gets inputs of its own.
     first, second = (branch([enter(x) for x in operands]) for branch in (then, otherwise))
+    net.is_in_branch = is_nested
     return [leave(a, b) for a, b in zip(first, second, strict=True)]

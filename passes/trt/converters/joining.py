@@ -62,7 +62,7 @@ def mirror_pad(net: Net, node: Node, x: Operand, amounts: Operand) -> Operand:
     if skips_edge:
         return net.pad(x, pairs, mode="REFLECT")
     for axis, (before, after) in enumerate(pairs):
-        edges = ((before - 1, before), (net.size(x, axis) - 1, after))
+        edges = ((net.maximum(before - 1, 0), before), (net.size(x, axis) - 1, after))
         head, tail = ([] if n == 0 else [net.slice_axis(x, axis, start, n, -1)] for start, n in edges)
         x = net.concat([*head, x, *tail], axis)
     return x

@@ -64,6 +64,8 @@ def _span(net: Net, first: Size | None, last: Size | None, stride: int, length: 
     is_whole = first is None and last is None
     distance = length if is_whole else net.maximum(stop - start if stride > 0 else start - stop, 0)
     count = distance if abs(stride) == 1 else (distance + (abs(stride) - 1)) // abs(stride)
+    # TensorRT refuses a negative start, even for an empty slice.
+    start = start if stride > 0 else net.maximum(start, 0)
     return (0 if isinstance(count, int) and count == 0 else start), count
 
 

@@ -31,6 +31,8 @@ class Layers:
         self.scope = ""
         # The functions being converted, outermost first.
         self.calls: list[str] = []
+        # Whether layers are being added inside a conditional.
+        self.is_in_branch = False
 
     def add(self, kind: str, *arguments: Any, inputs: dict[int, Any] | None = None, **settings: Any) -> Any:
         """Call the network's `add_<kind>`, then give the layer further inputs and set its attributes."""

@@ -15,6 +15,21 @@ from passes.trt.network.registry import Unsupported, require
 from passes.trt.settings import EngineSettings
 
 _MAX_CONSTANT_IOTA = 4096
+_MAX_FOLDED = 2**20
+_EXACT: dict[str, np.ufunc] = {
+    "SUM": np.add,
+    "SUB": np.subtract,
+    "PROD": np.multiply,
+    "MAX": np.maximum,
+    "MIN": np.minimum,
+    "NEG": np.negative,
+    "LESS": np.less,
+    "GREATER": np.greater,
+    "EQUAL": np.equal,
+    "AND": np.logical_and,
+    "OR": np.logical_or,
+    "NOT": np.logical_not,
+}
 
 
 class Net(Layers):
@@ -35,16 +50,19 @@ class Net(Layers):
         if wanted not in x.casts:
             if x.array is not None:
                 x.casts[wanted] = self.constant(x.array.astype(wanted))
+            elif wanted == np.uint8:
+                # TensorRT has this type only at a network's boundary, so `output` adds the layer.
+                x.casts[wanted] = Operand(self, wanted, x.shape, x.layout, None)
+                x.casts[wanted].casts[np.dtype(np.float32)] = self.cast(x, np.float32)
             else:
                 x.casts[wanted] = self.result(
                     self.add("cast", self.held(x), tensorrt.dtype_of(wanted)), x.layout
                 )
-            if wanted == np.uint8:
-                # What stands for a uint8 value is whole and in range already.
-                x.casts[wanted].casts[x.dtype] = x
         return x.casts[wanted]
 
     def unary(self, operation: str, x: Operand) -> Operand:
+        if (known := self._folded(operation, [x])) is not None:
+            return known
         return self.result(
             self.add("unary", self.held(x), getattr(self.trt.UnaryOperation, operation)), x.layout
         )
@@ -55,7 +73,10 @@ class Net(Layers):
 
     def binary(self, operation: str, a: Term, b: Term) -> Operand:
         """Broadcasts as NumPy does."""
-        tensors, layout = self.aligned(self._typed(a, b))
+        operands = self._typed(a, b)
+        if (known := self._folded(operation, operands)) is not None:
+            return known
+        tensors, layout = self.aligned(operands)
         layer = self.add("elementwise", *tensors, getattr(self.trt.ElementWiseOperation, operation))
         return self.result(layer, layout)
 
@@ -84,6 +105,13 @@ class Net(Layers):
         )
         layout = leader.layout
         return [self.tensor(self.expand_dims(x, range(rank - x.rank)), layout) for x in operands], layout
+
+    def _folded(self, operation: str, operands: Sequence[Operand]) -> Operand | None:
+        """TensorRT's own folding of integers and booleans fails on some operations."""
+        arrays = [x.array for x in operands if x.array is not None and not x.is_floating]
+        if len(arrays) < len(operands) or operation not in _EXACT or np.broadcast(*arrays).size > _MAX_FOLDED:
+            return None
+        return self.constant(_EXACT[operation](*arrays))
 
     def _typed(self, *terms: Term) -> list[Operand]:
         dtype = next((term.dtype for term in terms if isinstance(term, Operand)), self.float_type)

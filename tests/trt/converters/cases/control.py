@@ -40,7 +40,8 @@ def two_branches(d, op):
 @cases("Case", "StatelessCase")
 def numbered_branches(d, op):
     x, index = d.tensor([d.size(), 3]), d.fed(np.int32(d.cycle([1], [0, 2], [-1], [7, 1])))
-    branches = _add_library(*(_traced(each, x) for each in (lambda y: y * 3, lambda y: -y, lambda y: y + 1)))
+    functions = [lambda y: y * 3, lambda y: -y, lambda y: y + 1][d.is_dynamic :]
+    branches = _add_library(*(_traced(each, x) for each in functions))
     return raw(op, index, [x], [tf.float32], branches)
 
 
