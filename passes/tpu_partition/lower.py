@@ -11,6 +11,7 @@ from passes.tpu_partition.lowering.limits import require_lowerable
 from passes.tpu_partition.lowering.lockstep import Lockstep
 from passes.tpu_partition.lowering.replicas import lower_cluster
 from passes.tpu_partition.lowering.shards import lower_boundaries
+from passes.tpu_partition.lowering.tiles import lower_tile_ops
 from passes.tpu_partition.markers import BOUNDARY, is_tpu_op, uses_tpu
 from passes.tpu_partition.validate import require_valid
 
@@ -63,6 +64,7 @@ def _lower_graphs(model: Model, context: Context) -> None:
     for graph in model.graphs:
         scaffolding = host.find_scaffolding(graph)
         host.lower_host_ops(graph, context)
+        lower_tile_ops(graph)
         lower_boundaries(graph)
         host.clear_marks(graph)
         host.remove_scaffolding(scaffolding)

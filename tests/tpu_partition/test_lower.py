@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import numpy as np
@@ -20,11 +21,13 @@ from tests.tpu_partition.building import (
     join,
     ramp,
     raw,
+    read,
     replicate,
     rewritten,
     scramble,
     tiles,
     tilings,
+    variable,
 )
 
 A, B, C, D = (ramp(2, 4, start=10 * at) for at in range(4))
@@ -138,8 +141,51 @@ def test_replicas_advance_together_inside_functions(computation, expected, pipel
     assert_lowers_to(on_replicas(computation, A, B), expected, pipeline)
 
 
-def test_replicas_that_part_ways_around_a_collective_raise():
-    traced = on_replicas(lambda x: looping(x, tf.cast(x[0, 0], tf.int32)), A, B)
+CONTROL_FLOWS = pytest.mark.parametrize("control_flow", [contextlib.nullcontext, v1_control_flow])
+
+
+@CONTROL_FLOWS
+@pytest.mark.parametrize("pipeline", ["lower-tpu", "lower-tpu,default"])
+def test_only_the_loops_that_hold_a_collective_advance_together(control_flow, pipeline):
+    def step(trip, x):
+        own = tf.compat.v1.while_loop(lambda v: v[0, 0] < 12, lambda v: v + 5, [x])
+        return trip + 1, looping(own)
+
+    with control_flow():
+        traced = on_replicas(lambda x: tf.while_loop(lambda trip, _: trip < 2, step, (0, x))[1], A, B)
+    assert_lowers_to(traced, looped(*looped(A + 15, B + 5)), pipeline)
+
+
+@CONTROL_FLOWS
+def test_groups_may_be_computed_from_constants_and_handed_down(control_flow):
+    def computation(x):
+        together, apart = (tf.reshape(tf.range(2), shape) for shape in ([1, 2], [2, 1]))
+        in_loop = tf.while_loop(lambda i, _: i < 2, lambda i, v: (i + 1, total(v, together)), (0, x))[1]
+        in_branch = tf.cond(x[0, 0] >= 0, lambda: total(x, together), lambda: x)
+        called = tf.function(total, autograph=False)
+        return in_loop, in_branch, called(x, together), called(x, apart)
+
+    with control_flow():
+        traced = on_replicas(computation, A, B)
+    assert_lowers_to(traced, [[2 * (A + B), A + B, A + B, own] for own in (A, B)])
+
+
+@CONTROL_FLOWS
+def test_groups_that_change_from_trip_to_trip_are_refused(control_flow):
+    def computation(x):
+        start = x, tf.constant([[0, 1]])
+        return tf.while_loop(lambda *_: True, lambda v, g: (total(v, g), 1 - g), start)[0]
+
+    with control_flow():
+        traced = on_replicas(computation, A, B)
+    with pytest.raises(GraphpassError, match="group_assignment must be a constant"):
+        rewritten(traced, "lower-tpu")
+
+
+@CONTROL_FLOWS
+def test_replicas_that_part_ways_around_a_collective_raise(control_flow):
+    with control_flow():
+        traced = on_replicas(lambda x: looping(x, tf.cast(x[0, 0], tf.int32)), A, B)
     model, _ = rewritten(traced, "lower-tpu,default")
     with pytest.raises(tf.errors.InvalidArgumentError, match="different paths"):
         traced.run(model)
@@ -162,6 +208,29 @@ def test_hints_and_outside_compilation_leave_values_alone():
     lengths = [np.vectorize(lambda v: len(f"{v:f}"), [np.int32])(each) for each in (A, B)]
     report = assert_lowers_to(on_replicas(computation, A, B, cores=2), lengths)
     assert report.ops_after["AsString"] == 2
+
+
+@pytest.mark.parametrize("paddings", [[], [2, 4]])
+def test_xla_tiles_are_padded_at_the_high_end(paddings):
+    cutting = {"N": 4, "num_splits": [2, 2], "paddings": paddings}
+    joining = {"num_concats": [2, 2], "paddings": paddings}
+
+    def build(x):
+        handle, fill = variable(B, "w")
+
+        def computation(y):
+            stored = raw.ReadVariableXlaSplitND(resource=handle, T=y.dtype, **cutting)
+            given = raw.XlaSplitND(input=y, **cutting)
+            with tf.control_dependencies(stored):
+                write = raw.AssignVariableXlaConcatND(resource=handle, inputs=given, **joining)
+            with tf.control_dependencies([write]):
+                return *given, raw.XlaConcatND(inputs=stored, **joining), read(handle)
+
+        with tf.control_dependencies([fill]):
+            return replicate(computation, [[x]])
+
+    padded = np.pad(A, [(0, size) for size in paddings or (0, 0)])
+    assert_lowers_to(Traced(build, x=A), [tiles(padded, [2, 2]), B, A])
 
 
 def test_inputs_that_were_padded_to_one_size_get_their_own_sizes_back():
@@ -261,11 +330,6 @@ def test_feeding_a_queue_op_makes_it_an_input():
     ]
 
 
-def in_v1_loop():
-    with v1_control_flow():
-        return on_replicas(looping, A, B)
-
-
 def embedding(x):
     return raw.TPUEmbeddingActivations(embedding_variable=x, sliced_activations=x, table_id=0, lookup_id=0)
 
@@ -286,7 +350,6 @@ REFUSED = {
     "'CollectivePermute'.*distinct": lambda: on_replicas(
         lambda x: raw.CollectivePermute(input=x, source_target_pairs=[[0, 1], [1, 1]]), A, B
     ),
-    "'while/total'.*TensorFlow 1 loop": in_v1_loop,
     "'cond'.*different paths": lambda: on_replicas(
         lambda x: tf.cond(x[0, 0] > 0, xla.replica_id, lambda: 7), A, B
     ),

@@ -8,6 +8,7 @@ import numpy as np
 from passes.ir import Array, Node, Value
 from passes.manager import Builder
 from passes.tpu_partition.edits import hand_on, make_constant, refusal
+from passes.tpu_partition.lowering.constants import shared_constant
 from passes.tpu_partition.markers import COLLECTIVES
 
 REPLICA_ID = "XlaReplicaId"
@@ -31,7 +32,7 @@ def lower_collective(copies: Sequence[Node]) -> None:
     operands = [_operand(node) for node in copies]
     results: dict[int, Value] = {}
     if first.op == "CollectivePermute":
-        sources = _sources(first, len(copies))
+        sources = _sources(copies)
         for replica, node in enumerate(copies):
             is_target = replica in sources
             results[replica] = (
@@ -39,7 +40,7 @@ def lower_collective(copies: Sequence[Node]) -> None:
             )
     else:
         exchange = _all_to_all if first.op == "AllToAll" else _reduce
-        for group in _groups(first, len(copies)):
+        for group in _groups(copies):
             results |= zip(group, exchange(copies[group[0]], [operands[replica] for replica in group]))
     for replica, node in enumerate(copies):
         dropped = [value.node for value in node.inputs]
@@ -54,17 +55,16 @@ def _operand(node: Node) -> Value:
     return node.graph.add("Identity", node.inputs[:1], name=name, control_inputs=node.control_inputs).output
 
 
-def _constant_input(node: Node, position: int, meaning: str) -> Array:
-    value = node.inputs[position]
-    while value.node.op in ("Identity", "Enter"):
-        value = value.node.inputs[0]
-    if value.constant is None:
-        raise refusal(node, f"its {meaning} must be a constant, and {value.name} is not")
-    return value.constant
+def _constant_input(copies: Sequence[Node], position: int, meaning: str) -> Array:
+    values = [node.inputs[position] for node in copies]
+    if (constant := shared_constant(values)) is None:
+        raise refusal(copies[0], f"its {meaning} must be a constant, and {values[0].name} is not")
+    return constant
 
 
-def _groups(node: Node, replicas: int) -> list[list[int]]:
-    table = _constant_input(node, 1, "group_assignment")
+def _groups(copies: Sequence[Node]) -> list[list[int]]:
+    node, replicas = copies[0], len(copies)
+    table = _constant_input(copies, 1, "group_assignment")
     if table.size == 0:
         return [list(range(replicas))]
     if (
@@ -80,9 +80,10 @@ def _groups(node: Node, replicas: int) -> list[list[int]]:
     return groups
 
 
-def _sources(node: Node, replicas: int) -> dict[int, int]:
+def _sources(copies: Sequence[Node]) -> dict[int, int]:
     """Whose value each target gets."""
-    pairs = _constant_input(node, 1, "source_target_pairs")
+    node, replicas = copies[0], len(copies)
+    pairs = _constant_input(copies, 1, "source_target_pairs")
     if pairs.shape[1:] != (2,) or len(pairs) > replicas:
         raise refusal(
             node, f"its source_target_pairs have the shape {list(pairs.shape)}, for {replicas} replicas"
@@ -102,7 +103,7 @@ def _reduce(node: Node, operands: list[Value]) -> Sequence[Value]:
         total = build.op("Div", total, build.constant(count, total.dtype))
     if node.op != "XlaReduceScatter":
         return [total] * count
-    axis = int(_constant_input(node, 2, "scatter_dimension"))
+    axis = int(_constant_input([node], 2, "scatter_dimension"))
     return build.multi_op("Split", build.constant(axis), total, num_split=count)
 
 

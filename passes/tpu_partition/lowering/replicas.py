@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from passes.ir import DType, Node, Value
-from passes.ir.guards import guard_of
 from passes.ir.node import FED
 from passes.ir.semantics import SWITCH, has_effects
 from passes.tpu_partition.clusters import (
@@ -16,7 +15,6 @@ from passes.tpu_partition.clusters import (
 )
 from passes.tpu_partition.edits import add_barrier, hand_on, refusal
 from passes.tpu_partition.layout import is_packed
-from passes.tpu_partition.lowering.collectives import REPLICA_ID
 from passes.tpu_partition.lowering.lockstep import Copies, Lockstep, copy_for_replicas
 from passes.tpu_partition.lowering.private_variables import make_private
 from passes.tpu_partition.markers import (
@@ -34,7 +32,7 @@ _READ_ONLY = frozenset({"VarHandleOp", READ, "ResourceGather", "VariableShape", 
 def lower_cluster(cluster: Cluster, lockstep: Lockstep) -> None:
     """A cluster starts after all its inputs and ends before all its readers; its copies keep that order."""
     _settle_members(cluster)
-    _check(cluster, lockstep)
+    _refuse_feeds(cluster)
     writers = [node for node in cluster.members if writes_variables(node)]
     start = _start_barrier(cluster, bool(writers))
     followers = cluster.followers
@@ -48,7 +46,9 @@ def lower_cluster(cluster: Cluster, lockstep: Lockstep) -> None:
         if start is not None and value.dtype is DType.RESOURCE:
             for user in cluster.inner_users(value):
                 user.add_control_input(start)
-    copies = copy_for_replicas(cluster.members, entering, cluster.replicas)
+    copies = copy_for_replicas(
+        cluster.members, entering, cluster.replicas, lockstep.shared_frames(cluster.members)
+    )
     for node in followers:
         _follow_all_replicas(node, copies)
     if writers:
@@ -78,13 +78,10 @@ def _settle_members(cluster: Cluster) -> None:
             cluster.members[node] = None
 
 
-def _check(cluster: Cluster, lockstep: Lockstep) -> None:
-    depth = len(guard_of(cluster.metadata).frames)
+def _refuse_feeds(cluster: Cluster) -> None:
     for node in cluster.members if cluster.replicas > 1 else ():
         if node.op == FED:
             raise refusal(node, f"it is fed, but each of {cluster.replicas} replicas has a value of its own")
-        if lockstep.spans_replicas(node) and node.op != REPLICA_ID and len(guard_of(node).frames) > depth:
-            raise refusal(node, "it acts across replicas inside a TensorFlow 1 loop")
 
 
 def _start_barrier(cluster: Cluster, does_write: bool) -> Node | None:
