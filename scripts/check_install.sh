@@ -44,7 +44,11 @@ expect_advice() {
 }
 
 install full '[tf,rtx]'
-full/bin/python clone/examples/demo.py demo
+full/bin/python clone/examples/demo.py demo | tee demo.log
+if grep -q 'pip install' demo.log; then
+    echo "the extras did not install all that the demo needs" >&2
+    exit 1
+fi
 
 install base ''
 base/bin/graphpass --version | grep -E '^graphpass [0-9]'
