@@ -2,7 +2,9 @@
 
 import functools
 import importlib.util
+import inspect
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from bindings import require
@@ -25,19 +27,24 @@ def default_session() -> Any:
     return tf.Session(graph=tf.Graph(), config=tf.ConfigProto(allow_soft_placement=True))
 
 
+def load_into(session: Any, tags: Iterable[str], folder: str) -> None:
+    """Load a SavedModel as TensorFlow 1 does, without the notice that this way is deprecated."""
+    inspect.unwrap(library().compat.v1.saved_model.loader.load)(session, list(tags), folder)
+
+
 def plain_session() -> Any:
     """A Session on a new graph that runs it as written: no Grappler, no folding."""
     tf = library().compat.v1
     return tf.Session(graph=tf.Graph(), config=_plain_config())
 
 
-def import_as_written(content: bytes) -> None:
-    """Import a GraphDef into the default graph. A call runs Grappler on its function unless it is told."""
+def import_graph(content: bytes, with_grappler: bool = False) -> None:
+    """Import a GraphDef into the default graph. Whatever the Session says, a call would run Grappler."""
     tf = library().compat.v1
     graph_def, config = tf.GraphDef.FromString(content), _plain_config().SerializeToString()
     for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
         for node in nodes:
-            if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
+            if not with_grappler and node.op in ("PartitionedCall", "StatefulPartitionedCall"):
                 node.attr["config"].s, node.attr["config_proto"].s = b"", config
     tf.import_graph_def(graph_def, name="")
 

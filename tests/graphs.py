@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import passes
-from bindings.tensorflow import plain_session
+from bindings.tensorflow import import_graph, plain_session
 from passes.formats import graph_def_bytes
 
 
@@ -23,10 +23,8 @@ def v1_control_flow():
 
 def run(graph_def, outputs, feeds):
     """Run a GraphDef, or its bytes, as written."""
-    if isinstance(graph_def, bytes):
-        graph_def = tf.compat.v1.GraphDef.FromString(graph_def)
     with plain_session() as session, session.graph.as_default():
-        tf.import_graph_def(graph_def, name="")
+        import_graph(graph_def if isinstance(graph_def, bytes) else graph_def.SerializeToString())
         return session.run(list(outputs), feeds)
 
 

@@ -120,10 +120,10 @@ def loaded_session(model: Model, folder: Path | None, with_grappler: bool = Fals
     with (tensorflow.default_session if with_grappler else tensorflow.plain_session)() as session:
         if folder is not None or _needs_loader(model):
             with _saved(model, folder) as path:
-                tf.saved_model.loader.load(session, list(formats.source_of(model).tags), path)
+                tensorflow.load_into(session, formats.source_of(model).tags, path)
                 yield session
         else:
-            tensorflow.import_as_written(formats.graph_def_bytes(model))
+            tensorflow.import_graph(formats.graph_def_bytes(model), with_grappler)
             _initialize(session, model)
             yield session
 

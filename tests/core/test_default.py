@@ -66,6 +66,7 @@ def after(source, value):
     ("half constants overflow", lambda half: half * 0 + tf.constant(6e4, tf.float16) * 2 / 2),
     ("half scales", lambda half: (half * 4 @ np.float16(whole_numbers(3, 2))) / 4),
     ("difference with itself", lambda x: (x - x, x / x, x + -x, tf.equal(x, x), x <= x)),
+    ("negated order in a function", lambda x: tf.function(lambda x: ~(x < 1), autograph=False)(x)),
     ("zero over and to the power", lambda x: (0 / x, x**0.0, 1.0**x, x**1.0, tf.sqrt(x * x))),
     ("inverse functions", lambda x: (tf.exp(tf.math.log(x)), tf.math.log(tf.exp(x)), tf.sqrt(x) ** 2)),
     ("negated difference", lambda x: (-(x - x), 0 - x, x * -1, -tf.abs(x) + 0)),
@@ -167,6 +168,7 @@ def test_keeps_the_error(label, function):
     ("two casts", lambda read: tf.cast(tf.cast(read, tf.float64), tf.float32)),
     ("a view times one", lambda read: read[None] * 1),
     ("a slice of a stack", lambda read: tf.stack([read, read])[1]),
+    ("a function", lambda read: tf.function(lambda x: x * 1, autograph=False)(read)),
     ("a snapshot", lambda read: raw.Snapshot(input=read)),
 )
 def test_a_copy_of_a_reference_variable_outlasts_a_write(label, function):
