@@ -1,24 +1,29 @@
 """From a GraphDef message to the IR."""
 
-from collections.abc import Container
+import sys
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from passes.ir import DType, Function, Graph, GraphpassError, Model, Node, Value
-from passes.ir.attrs import decode_attr
+from passes.ir import DType, Function, Graph, GraphpassError, Model, Node, Tensor, Value
+from passes.ir.attrs import RawAttr, decode_attr
 from passes.ir.collector import collector_paused
-from passes.ir.opdefs import OpDef, find_op
+from passes.ir.opdefs import HINT_TYPES, OpDef, find_op
 from passes.ir.schema import Proto
-from passes.ir.semantics import ARG, RETVAL
+from passes.ir.semantics import ARG, CONTROL_RET, RETVAL
 
 _NODE_FIELDS = ("name", "op", "input", "device", "attr")
+_NO_TYPES: Mapping[str, str] = {}
 # Where an argument keeps its entry of the function's `resource_arg_unique_id`.
 RESOURCE_ID = "resource_arg_unique_id"
 
 
-def read_graph_def(proto: Proto) -> Model:
-    """Build a model with no interface yet. It keeps the message's tensors, so do not change them."""
+def read_graph_def(proto: Proto, nodes: Iterable[tuple[Proto, Tensor | None]] | None = None) -> Model:
+    """Build a model with no interface yet. It keeps the message's tensors, so do not change them.
+
+    `nodes` stand in for the message's own, each with its attribute `value` if that was read apart.
+    """
     model = Model()
     model.header = without(proto, ("node", "library"))
     if proto.HasField("library"):
@@ -34,7 +39,7 @@ def read_graph_def(proto: Proto) -> Model:
                     model.functions[name] = _read_function(model, definition, signatures)
             except GraphpassError as error:
                 raise GraphpassError(f"function {name!r}: {error}") from None
-        _read_main_graph(model.graph, proto.node, signatures)
+        _read_main_graph(model.graph, nodes or ((node, None) for node in proto.node), signatures)
     return model
 
 
@@ -57,14 +62,22 @@ def _is_template(definition: Proto) -> bool:
     return bool(signature.attr) or not all(arg.type for arg in (*signature.input_arg, *signature.output_arg))
 
 
-def _read_attrs(attrs: Proto, declared: Container[str] = ()) -> dict[str, Any]:
-    return {key: decode_attr(attrs[key], key in declared) for key in sorted(attrs)}
+def _read_attrs(attrs: Proto, declared: Mapping[str, str] = _NO_TYPES) -> dict[str, Any]:
+    values = {}
+    for key in map(sys.intern, sorted(attrs)):
+        values[key] = value = decode_attr(attrs[key], key in declared)
+        # TensorFlow reads, and sometimes writes, no value at all for an empty list.
+        if type(value) is RawAttr and not value.serialized:
+            values[key] = () if declared.get(key, HINT_TYPES.get(key, "")).startswith("list") else value
+    return values
 
 
-def _read_node(graph: Graph, proto: Proto, signatures: dict[str, OpDef]) -> Node:
-    op = proto.op
+def _read_node(graph: Graph, proto: Proto, signatures: dict[str, OpDef], value: Tensor | None = None) -> Node:
+    op = sys.intern(proto.op)
     definition = find_op(op) or signatures.get(op)
-    attrs = _read_attrs(proto.attr, definition.attr_types if definition else ())
+    attrs = _read_attrs(proto.attr, definition.attr_types if definition else _NO_TYPES)
+    if value is not None:
+        attrs["value"] = value
     try:
         types = definition.output_types(attrs) if definition else None
     except GraphpassError as error:
@@ -79,10 +92,14 @@ def _read_node(graph: Graph, proto: Proto, signatures: dict[str, OpDef]) -> Node
     return node
 
 
-def _read_main_graph(graph: Graph, protos: Proto, signatures: dict[str, OpDef]) -> None:
-    nodes = [_read_node(graph, proto, signatures) for proto in protos]
-    for node, proto in zip(nodes, protos):
-        names = proto.input[:]
+def _read_main_graph(
+    graph: Graph, protos: Iterable[tuple[Proto, Tensor | None]], signatures: dict[str, OpDef]
+) -> None:
+    unconnected = [(_read_node(graph, proto, signatures, value), proto.input[:]) for proto, value in protos]
+    # Each list of names is dropped once used, to make room for the edges.
+    unconnected.reverse()
+    while unconnected:
+        node, names = unconnected.pop()
         try:
             node.connect(
                 [graph.value(name) for name in names if name[:1] != "^"],
@@ -110,6 +127,8 @@ def _read_function(model: Model, proto: Proto, signatures: dict[str, OpDef]) -> 
 
     nodes = [_read_node(function, each, signatures) for each in proto.node_def]
     for node in nodes:
+        if node.op in (ARG, RETVAL, CONTROL_RET):
+            raise GraphpassError(f"node {node.name!r} is an {node.op}, which a function's body cannot hold")
         if find_op(node.op) is None and node.op in signatures:
             for value, port in zip(node.outputs, signatures[node.op].output_ports(node.attrs)):
                 value.port = port

@@ -16,6 +16,7 @@ from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.formats.parsing import MetaGraphDef, SavedModel, parse
 from passes.formats.saved_model_writer import CHECKPOINT_PREFIX
 from passes.formats.source import Source
+from passes.formats.streaming import read_streamed
 from passes.formats.validation import validate
 from passes.formats.variables.hoisting import WEIGHT_ATTR, WEIGHT_VERSION
 from passes.ir import GraphpassError, Model
@@ -49,11 +50,11 @@ def load(
                 label, message = f"the {type(source).__name__} given", parse(source.SerializeToString())
             else:
                 is_path = isinstance(source, str | os.PathLike)
-                path = Path(os.fsdecode(source)).expanduser() if is_path else _export(source, origin)
+                path = Path(os.path.expanduser(os.fsdecode(source))) if is_path else _export(source, origin)
                 label = str(path)
                 origin.path = locating.model_file(path)
                 label, origin.files = str(origin.path), [origin.path.absolute()]
-                message = parse(locating.read_model_file(origin.path))
+                message = read_streamed(origin.path) or parse(locating.read_model_file(origin.path))
             model = _read(message, origin, _names(tags))
             _choose(model, origin, _names(inputs), _names(outputs), signature)
             return model
@@ -86,13 +87,16 @@ def _export(source: Any, origin: Source) -> Path:
     return Path(folder.name)
 
 
-def _read(message: Proto, origin: Source, tags: Sequence[str] | None) -> Model:
+def _read(message: Proto | Model, origin: Source, tags: Sequence[str] | None) -> Model:
     prefix = None
     if isinstance(message, SavedModel):
         if origin.path is None:
             raise GraphpassError("is a SavedModel, which needs its folder: give the path")
+        # Under another name it may lie among files that are none of its own.
+        owns_folder = origin.path.name in locating.SAVED_MODEL_FILES
         origin.kind, origin.path = "SavedModel", origin.path.parent.absolute()
-        origin.files.insert(0, origin.path)
+        parts = [origin.path / name for name in locating.SAVED_MODEL_FOLDERS]
+        origin.files[:0] = [origin.path] if owns_folder else filter(os.path.exists, parts)
         position = _choose_tags(message.meta_graphs, tags)
         origin.saved_model = without(message, ("meta_graphs",))
         origin.saved_model.meta_graphs.extend(m for at, m in enumerate(message.meta_graphs) if at != position)
@@ -102,7 +106,8 @@ def _read(message: Proto, origin: Source, tags: Sequence[str] | None) -> Model:
     elif tags:
         raise GraphpassError("is a graph, which has no tags")
 
-    model = read_graph_def(message if origin.kind == "GraphDef" else message.graph_def)
+    graph = message if origin.kind == "GraphDef" else message.graph_def
+    model = graph if isinstance(graph, Model) else read_graph_def(graph)
     model.origin = origin
     validate(model)
     attachments.take_out(model)

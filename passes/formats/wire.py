@@ -7,6 +7,7 @@ from passes.ir import GraphpassError
 Pieces: TypeAlias = list[bytes | memoryview]
 
 MAX_MESSAGE_BYTES = 2**31 - 1
+MAX_VARINT_BYTES = 10
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 
@@ -47,19 +48,21 @@ def top_level_fields(data: bytes) -> tuple[set[int], bool]:
     numbers: set[int] = set()
     position = 0
     while position < len(data):
-        tag, position = _read_varint(data, position)
+        tag, position = read_varint(data, position)
         if tag & 7 not in (_VARINT, _LENGTH_DELIMITED) or not tag >> 3:
             return numbers, False
         numbers.add(tag >> 3)
-        value, position = _read_varint(data, position)
+        value, position = read_varint(data, position)
         position += value if tag & 7 == _LENGTH_DELIMITED else 0
     return numbers, position == len(data)
 
 
-def _read_varint(data: bytes, position: int) -> tuple[int, int]:
+def read_varint(data: bytes, position: int) -> tuple[int, int]:
     """The number and the position after it, which is past the end if the number is cut short."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     number = 0
-    for count, byte in enumerate(data[position : position + 10]):
+    for count, byte in enumerate(data[position : position + MAX_VARINT_BYTES]):
         number |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
             return number, position + count + 1

@@ -68,6 +68,8 @@ class Graph:
 
     def value(self, name: str) -> Value:
         """The tensor `node:index`; a bare node name means its first output."""
+        if ":" not in name and (node := self._nodes.get(name)) is not None and node.outputs:
+            return node.outputs[0]
         node_name, colon, digits = name.rpartition(":")
         is_indexed = bool(colon) and digits.isascii() and digits.isdigit() and len(digits) < 6
         node, index = (self.node(node_name), int(digits)) if is_indexed else (self.node(name), 0)
@@ -81,7 +83,12 @@ class Graph:
 
     def find(self, *ops: str) -> list[Node]:
         """The nodes of the given ops."""
-        return [node for node in self._nodes.values() if node.op in ops]
+        wanted = frozenset(ops)
+        return [node for node in self._nodes.values() if node.op in wanted]
+
+    def op_types(self) -> set[str]:
+        """The ops that occur in it."""
+        return {node.op for node in self._nodes.values()}
 
     def unique_name(self, wanted: str) -> str:
         name = wanted
@@ -305,6 +312,14 @@ def _sort(nodes: Iterable[Node]) -> list[Node]:
     done: dict[Node, None] = {}
     path: set[Node] = set()
     for root in nodes:
+        # Most nodes already come after their inputs.
+        for value in root._inputs:
+            if value.node not in done:
+                break
+        else:
+            if not root._control_inputs:
+                done[root] = None
+                continue
         stack = [root]
         while stack:
             node = stack[-1]

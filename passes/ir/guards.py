@@ -46,8 +46,9 @@ def guard_of(node: Node) -> Guard:
             sources = forward_predecessors(current)
             if current not in open_nodes:
                 open_nodes.add(current)
-                stack += [source for source in sources if source._guard is None and source not in open_nodes]
-                continue
+                if unknown := [each for each in sources if each._guard is None and each not in open_nodes]:
+                    stack += unknown
+                    continue
             current._guard = _own_guard(current, [source._guard or UNGUARDED for source in sources])
         stack.pop()
     return node._guard or UNGUARDED
@@ -71,7 +72,8 @@ def _own_guard(node: Node, inherited: list[Guard]) -> Guard:
     effects = effects or (op != "VarHandleOp" and has_effects(node)) or is_protected(node)
     # EnsureShape is there only to raise its error.
     effects = effects or op == "EnsureShape"
-    effects = effects or any(source.op not in INERT for source in node.control_inputs)
+    if node._control_inputs:
+        effects = effects or any(source.op not in INERT for source in node._control_inputs)
     return Guard(effects, conditional, frames) if effects or conditional or frames else UNGUARDED
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # The op that a node shows while one of its outputs can be fed, so that no rule looks through it.
 FED = "_Fed"
 
+_NODE_OF, _USES_OF = attrgetter("node"), attrgetter("_uses")
 _REQUIRED: Any = object()
 # Most nodes have no control edges; they share this, and nothing is ever put into it.
 _NO_NODES: dict[Node, None] = {}
@@ -194,7 +196,8 @@ class Node:
     @property
     def predecessors(self) -> list[Node]:
         """Through data and control edges; a node may appear more than once."""
-        return [*[value.node for value in self._inputs], *self._control_inputs]
+        nodes = [*map(_NODE_OF, self._inputs)]
+        return [*nodes, *self._control_inputs] if self._control_inputs else nodes
 
     @property
     def successors(self) -> list[Node]:
@@ -202,7 +205,7 @@ class Node:
 
     @property
     def is_used(self) -> bool:
-        return self.is_pinned or bool(self._control_users) or any(value._uses for value in self.outputs)
+        return self.is_pinned or bool(self._control_users) or any(map(_USES_OF, self.outputs))
 
     @property
     def attrs(self) -> Mapping[str, Any]:

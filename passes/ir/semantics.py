@@ -103,7 +103,10 @@ def _has_own_effects(node: Node) -> bool:
     if _op_has_effects(op) and op not in FUNCTIONAL and op not in node.graph.model.functions:
         return True
     # Reading a reference variable is an effect of the reader.
-    return any(_op_has_effects(value.node.op) and value.is_ref for value in node._inputs)
+    for value in node._inputs:  # noqa: SIM110 - a generator would double the time of is_pure
+        if _op_has_effects(value.node.op) and value.is_ref:
+            return True
+    return False
 
 
 def function_has_effects(model: Model, name: str) -> bool:

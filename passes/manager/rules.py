@@ -64,7 +64,7 @@ def apply_rules(target: Model | Graph, rules: Iterable[Rule], context: Context) 
         return [each for each in rules if op in each.pattern.ops or ANY_OP in each.pattern.ops]
 
     for graph in target.graphs if isinstance(target, Model) else [target]:
-        if any(rules_for(node.op) for node in graph):
+        if any(map(rules_for, graph.op_types())):
             _rewrite(graph, rules_for, context)
 
 
