@@ -1,11 +1,7 @@
 """Measure a command, and record results with the hardware and versions that gave them."""
 
-import contextlib
-import importlib.metadata
 import json
 import os
-import platform
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from passes.bench import environment
+
 RESULTS = Path(__file__).with_name("results")
 
-_PACKAGES = ("numpy", "tensorflow", "keras", "jax", "onnx", "tf2onnx", "tensorrt", "tensorrt-rtx")
+_PEER_PACKAGES = ("keras", "jax", "onnx", "tf2onnx")
 
 
 @dataclass(frozen=True)
@@ -60,28 +58,24 @@ def run_module(module: str, *arguments: object, timeout: float = 3600) -> Finish
         )
 
 
-def _hardware() -> dict[str, Any]:
-    hardware: dict[str, Any] = {"cpu": platform.machine(), "cores": os.cpu_count()}
-    with contextlib.suppress(OSError, IndexError):
-        hardware["cpu"] = Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].splitlines()[0]
-    if shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-        hardware["gpu"] = subprocess.run(query, capture_output=True, text=True).stdout.strip()
-    return hardware
+def cost_of(module: str, *arguments: object) -> dict[str, float]:
+    """As `run_module`, for a command that must succeed."""
+    finished = run_module(module, *arguments)
+    if finished.failure:
+        raise SystemExit(f"{module}: {finished.failure}")
+    return finished.cost
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[package] = importlib.metadata.version(package)
-    # A library that was only unpacked has no metadata.
-    for module in sys.modules.keys() & {"tensorrt", "tensorrt_rtx"}:
-        found[module.replace("_", "-")] = sys.modules[module].__version__
-    return found
+    return environment.versions([*environment.PACKAGES, *_PEER_PACKAGES])
 
 
 def write_results(path: Path, rows: Sequence[dict[str, Any]], **notes: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    document = {"hardware": _hardware(), "versions": versions(), **notes, "rows": rows}
-    path.write_text(json.dumps(document, indent=1) + "\n")
+    machine = {"hardware": environment.hardware(), "load_average": round(os.getloadavg()[0], 1)}
+    path.write_text(json.dumps({**machine, "versions": versions(), **notes, "rows": rows}, indent=1) + "\n")
+
+
+def read_results(folder: Path = RESULTS) -> dict[str, Any]:
+    """By the name of the suite."""
+    return {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import RESULTS, run_module, write_results
+from benchmarks.measure import RESULTS, cost_of, write_results
 from benchmarks.peers.onnx_files import lighten
 from benchmarks.zoo.catalog import ZOO, select
 from benchmarks.zoo.exported import Exported
@@ -16,21 +16,14 @@ from benchmarks.zoo.exported import Exported
 OPSET = 17
 
 
-def _cost(module: str, *arguments: object) -> dict[str, float]:
-    finished = run_module(module, *arguments)
-    if finished.failure:
-        raise SystemExit(f"{module}: {finished.failure}")
-    return finished.cost
-
-
 def convert(model: Exported, folder: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as temporary:
         full, plan = Path(temporary, "model.onnx"), Path(temporary, "model.plan")
-        conversion = _cost(
+        conversion = cost_of(
             "tf2onnx.convert", "--saved-model", model.saved_model, "--opset", OPSET, "--output", full
         )
         lighten(full, model, folder)
-        build = _cost("benchmarks.peers.onnx_plan", model.root, folder, model.name, plan)
+        build = cost_of("benchmarks.peers.onnx_plan", model.root, folder, model.name, plan)
     return {"model": model.name, "tf2onnx": conversion, "build": build}
 
 
