@@ -49,11 +49,11 @@ def run(
     with terminal.progress() as progress, warnings.catch_warnings(action="ignore", category=FallbackWarning):
         progress(f"reading {model}")
         source = read_source(model, reading)
-        if output is not None:
-            check_file(output, source_of(source.model).files, force)
         source.announce_interface()
         key = signature_key(source)
         inputs = _inputs(source, key, feed)
+        if output is not None:
+            check_file(output, source_of(source.model).files, force)
 
         progress("running")
         is_whole = not (reading.inputs or reading.outputs)

@@ -1,9 +1,12 @@
 """Reading the model that a command names, with the shapes and values given for its inputs."""
 
+import os
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import TypeVar
 
 import numpy as np
@@ -49,8 +52,8 @@ class Source:
 
     def read_feeds(self, texts: Sequence[str] | None) -> dict[str, Array]:
         """The arrays that `--feed` names, in their inputs' types, by the name of the input's tensor."""
-        feeds = {}
-        for name, array in (pair for text in texts or () for pair in _read_feed(text)):
+        feeds, files = {}, formats.source_of(self.model).files
+        for name, array in (pair for text in texts or () for pair in _read_feed(text, files)):
             for value in _inputs_named(self.model, name, "--feed"):
                 if value.name in feeds:
                     raise GraphpassError(f"--feed: the input {name or value.name!r} is given twice")
@@ -118,17 +121,18 @@ def _check_shape(dims: Sequence[int | None], value: Value, name: str) -> None:
         )
 
 
-def _read_feed(text: str) -> list[tuple[str, Array]]:
+def _read_feed(text: str, protected: list[Path]) -> list[tuple[str, Array]]:
     name, file = text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text)
+    protected.append(path := Path(os.path.expanduser(file)).absolute())
     try:
-        loaded = np.load(Path(file).expanduser(), allow_pickle=False)
+        loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return [(name.strip(), loaded)]
         with loaded:
             arrays = [(key, loaded[key]) for key in loaded.files]
     except OSError as error:
         raise GraphpassError(f"--feed {text}: {error.strerror or error}") from None
-    except (EOFError, ValueError, zipfile.BadZipFile):
+    except (EOFError, SyntaxError, TokenError, ValueError, zipfile.BadZipFile, zlib.error):
         raise GraphpassError(
             f"--feed {text}: it is no NumPy file of numbers or fixed-width strings; use numpy.save"
         ) from None

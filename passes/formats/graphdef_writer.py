@@ -116,7 +116,10 @@ _common_attr = functools.lru_cache(maxsize=4096, typed=True)(_attr)
 def _is_streamed(tensor: Tensor) -> bool:
     if tensor.nbytes < _STREAMED_BYTES or tensor.dtype is DType.STRING:
         return False
-    return tensor.proto is None and not tensor.is_splat
+    if tensor.proto is not None:
+        fields = {field.name for field, _ in tensor.proto.ListFields()}
+        return fields == {"dtype", "tensor_shape", "tensor_content"}
+    return not tensor.is_splat
 
 
 def _streamed_attr(key: str, tensor: Tensor) -> wire.Pieces:

@@ -92,11 +92,17 @@ def _ends(graph: Graph, fed: Sequence[Value]) -> tuple[list[Value], list[Node]]:
     """The results that nothing reads, and the other nodes that nothing waits for."""
     cut_off = {value.node for value in fed}
     sinks = [node for node in graph if not node.successors and node not in cut_off]
-    results = [node for node in sinks if _is_result(node)]
+    # A loop that hands something on leaves its counters dangling.
+    read_loops = {_loop_of(node) for node in graph.find("Exit") if node.successors}
+    results = [n for n in sinks if _is_result(n) and not (n.op == "Exit" and _loop_of(n) in read_loops)]
     results = results or [node for node in sinks if node.op == "Const" or node.op in PLACEHOLDER]
     fetched = [v for node in results for v in node.outputs[: 1 if node.op.startswith(_ONE_RESULT) else None]]
     chosen = set(results)
     return fetched, [node for node in sinks if node not in chosen]
+
+
+def _loop_of(exit_node: Node) -> object:
+    return guard_of(exit_node.inputs[0].node).frames
 
 
 def _is_result(node: Node) -> bool:
@@ -110,9 +116,9 @@ def _is_result(node: Node) -> bool:
         return False
     if node.name.endswith(("/Read/ReadVariableOp", "/VarIsInitializedOp")):
         return False
-    # The pivots of a TensorFlow 1 branch and the counters of a loop are left dangling, and cannot be fetched.
-    is_pivot = node.op == "Identity" and any(each.op in ("Switch", "Exit") for each in node.predecessors)
-    is_left_over = node.name.rpartition("/")[2].startswith(("switch_", "pivot_", "pred_id", "Exit_"))
+    # The pivots of a TensorFlow 1 branch are left dangling, and cannot be fetched.
+    is_pivot = node.op == "Identity" and any(each.op == "Switch" for each in node.predecessors)
+    is_left_over = node.name.rpartition("/")[2].startswith(("switch_", "pivot_", "pred_id"))
     return not (guard_of(node).frames or ((is_pivot or node.op in CONTROL_FLOW) and is_left_over))
 
 

@@ -8,12 +8,16 @@ from passes.formats.wire import MAX_MESSAGE_BYTES
 from passes.ir import GraphpassError
 from passes.ir.errors import suggestion
 
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_FOLDERS = ("variables", "assets", "assets.extra")
 
 
 def model_file(path: Path) -> Path:
     """The file that holds the graph: `path`, or that of the SavedModel or checkpoint which it stands for."""
     if path.is_file():
+        # A link that has the proper name stands among links to the other files, as in a download cache.
+        if path.name not in SAVED_MODEL_FILES and (real := path.resolve()).name in SAVED_MODEL_FILES:
+            return real
         meta = path.with_suffix(".meta")
         return meta if path.suffix == ".index" and meta.is_file() else path
     if not path.is_dir():
@@ -60,4 +64,4 @@ def checkpoint_files(prefix: Path) -> list[Path]:
 
 
 def _saved_model_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _SAVED_MODEL_FILES if os.path.isfile(folder / name)), None)
+    return next((folder / name for name in SAVED_MODEL_FILES if os.path.isfile(folder / name)), None)

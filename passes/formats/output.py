@@ -14,6 +14,7 @@ from passes.ir import GraphpassError
 PathLike = str | os.PathLike[str]
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_STAGE_PREFIX = ".graphpass-stage-"
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, force: bool = False) -> None:
@@ -65,17 +66,41 @@ def staged(path: PathLike) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=".graphpass-", dir=target.parent))
+        _remove_abandoned_stages(target.parent)
+        stage = Path(tempfile.mkdtemp(prefix=_STAGE_PREFIX, dir=target.parent))
         try:
-            yield stage / "new"
-            for each in (stage / "new", *(stage / "new").rglob("*")):
-                _flush(each)
-            _swap(stage / "new", target, stage / "old")
-            _flush(target.parent)
+            with _locked(stage, wait=True):
+                yield stage / "new"
+                for each in (stage / "new", *(stage / "new").rglob("*")):
+                    _flush(each)
+                _swap(stage / "new", target, stage / "old")
+                _flush(target.parent)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
         raise GraphpassError(f"{path}: cannot be written: {_cause(error)}") from None
+
+
+def _remove_abandoned_stages(folder: Path) -> None:
+    """What killed writers left. A stage that holds an old output may hold its only copy, and stays."""
+    for stage in folder.glob(f"{_STAGE_PREFIX}*"):
+        with contextlib.suppress(OSError), _locked(stage, wait=False) as is_abandoned:
+            if is_abandoned and os.listdir(stage) == ["new"]:
+                shutil.rmtree(stage)
+
+
+@contextlib.contextmanager
+def _locked(stage: Path, wait: bool) -> Iterator[bool]:
+    """Yields whether the lock was got. The system frees it however its process ends."""
+    with contextlib.ExitStack() as stack:
+        is_held = False
+        with contextlib.suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(stage, os.O_RDONLY | os.O_DIRECTORY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_held = True
+        yield is_held
 
 
 def _cause(error: Exception) -> str:

@@ -13,16 +13,14 @@ from passes.ir.schema import GraphDef, Proto, message_class, pool
 MetaGraphDef = message_class("tensorflow.MetaGraphDef")
 SavedModel = message_class("tensorflow.SavedModel")
 
+LFS_START = b"version https://git-lfs"
+
 _EXPORT = "Load it with Keras and call model.export(FOLDER) to get a SavedModel"
 _ORIGINAL = "Use the SavedModel or the graph that it was made from"
 _UNPACK = "Unpack it first"
 # What other formats start with, what they are, and what to do.
 _FOREIGN = (
-    (
-        rb"version https://git-lfs",
-        "a Git LFS pointer, not the model",
-        "Run `git lfs pull` to fetch the model",
-    ),
+    (LFS_START, "a Git LFS pointer", "Run `git lfs pull` to fetch the model"),
     (rb"/annex/objects/", "a git-annex pointer, not the model", "Run `git annex get` to fetch the model"),
     (rb"\x89HDF\r\n", "an HDF5 file, such as Keras's .h5", _EXPORT),
     (rb"....TFL3", "a TensorFlow Lite (TFLite) model", _ORIGINAL),

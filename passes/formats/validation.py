@@ -1,9 +1,10 @@
 """Refusing, at once, graphs that parse but that nothing could run."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from passes.ir import DType, FunctionRef, GraphpassError, Model, Node, ShapeAttr, Tensor
-from passes.ir.opdefs import OpDef
+from passes.ir.opdefs import HINT_TYPES, OpDef
 
 MAX_CONSTANT_BYTES = 64 * 2**30
 
@@ -25,6 +26,9 @@ def validate(model: Model) -> None:
             if problem := _problem(node):
                 where = f" of function {graph.name!r}" if graph.name else ""
                 raise GraphpassError(f"node {node.name!r} ({node.op}){where} {problem}")
+    for function in model.functions.values():
+        if problem := _mistyped(function.attrs, {}):
+            raise GraphpassError(f"function {function.name!r} {problem}")
     names = [*model.functions, *model.templates]
     place = {name: position for position, name in enumerate(model.reachable_functions(names))}
     for name, position in place.items():
@@ -35,10 +39,21 @@ def validate(model: Model) -> None:
 
 
 def _problem(node: Node) -> str:
-    if (definition := node.definition) is None or node.op.startswith("_"):
+    definition, attrs = None if node.op.startswith("_") else node.definition, node.attrs
+    if problem := _mistyped(attrs, definition.attr_types if definition else {}):
+        return problem
+    if definition is None:
         return ""
-    for key, value in node.attrs.items():
-        if (kind := definition.attr_types.get(key)) is None:
+    if not definition.required.issubset(attrs):
+        return f"lacks the attribute {min(definition.required.difference(attrs))!r}"
+    if (count := _input_count(definition, node)) != len(node.inputs):
+        return f"has {len(node.inputs)} inputs, not {count}"
+    return ""
+
+
+def _mistyped(attrs: Mapping[str, Any], declared: Mapping[str, str]) -> str:
+    for key, value in attrs.items():
+        if (kind := declared.get(key) or HINT_TYPES.get(key)) is None:
             continue
         if not _is_of_kind(value, kind):
             return f"has an attribute {key!r} that is not of type {kind}"
@@ -47,9 +62,6 @@ def _problem(node: Node) -> str:
                 return f"holds a constant of the impossible shape {list(value.shape)}"
             if value.nbytes > MAX_CONSTANT_BYTES:
                 return f"claims a constant of {value.nbytes:,} bytes, over the limit of 64 GiB"
-    count = _input_count(definition, node)
-    if count is not None and count != len(node.inputs):
-        return f"has {len(node.inputs)} inputs, not {count}"
     return ""
 
 
@@ -59,13 +71,11 @@ def _is_of_kind(value: Any, kind: str) -> bool:
     return type(value) is tuple and (not value or type(value[0]) is _ATTR_TYPES[kind[len("list(") : -1]])
 
 
-def _input_count(definition: OpDef, node: Node) -> int | None:
+def _input_count(definition: OpDef, node: Node) -> int:
     count = 0
     for arg in definition.inputs:
-        if not arg.is_list:
-            count += 1
-        elif (size := node.attr(arg.number_attr or arg.type_list_attr, None)) is None:
-            return None
+        if arg.type_list_attr:
+            count += len(node.attr(arg.type_list_attr))
         else:
-            count += size if arg.number_attr else len(size)
+            count += node.attr(arg.number_attr) if arg.number_attr else 1
     return count

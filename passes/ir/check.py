@@ -59,11 +59,8 @@ def _node_problems(node: Node) -> Iterator[str]:
 
 
 def _against_definition(node: Node, definition: OpDef) -> Iterator[str]:
-    missing = [
-        key for key in definition.attr_types if key not in node.attrs and key not in definition.defaults
-    ]
-    if missing:
-        yield f"{node.op} lacks the attribute {missing[0]!r}"
+    if missing := definition.required.difference(node.attrs):
+        yield f"{node.op} lacks the attribute {min(missing)!r}"
         return
     wanted = [dtype for arg in definition.inputs for dtype in definition.arg_types(arg, node.attrs) or ()]
     yield from _mismatch(f"the inputs of {node.op}", node.inputs, wanted)

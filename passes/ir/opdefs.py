@@ -14,6 +14,13 @@ from passes.ir.schema import DATA, OpList, Proto
 
 # An attribute of a few bytes must not make the reader create millions of outputs.
 MAX_OUTPUTS = 65_536
+# Attributes that no op declares, but that TensorFlow and the passes read.
+HINT_TYPES = {
+    "_output_shapes": "list(shape)",
+    "_input_shapes": "list(shape)",
+    "_read_only_resource_inputs": "list(int)",
+    "_num_original_outputs": "int",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +58,7 @@ class OpDef:
             for attr in proto.attr
             if attr.HasField("default_value")
         }
+        self.required = frozenset(self.attr_types).difference(self.defaults)
         self.is_stateful: bool = proto.is_stateful
         self.is_commutative: bool = proto.is_commutative
         self.has_refs = any(arg.is_ref for arg in self.inputs + self.outputs)

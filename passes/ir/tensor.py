@@ -12,8 +12,8 @@ from passes.ir.dtypes import Array, DType
 from passes.ir.errors import GraphpassError
 from passes.ir.schema import Proto, TensorProto
 
-# A few bytes of a file can claim any shape: beyond this, a padded list of values is not written out.
-_MAX_EXPANDED_BYTES = 2**31
+# A few bytes of a file can claim any shape: beyond this, a short list of values is not padded out.
+_MAX_PADDING = 2**24
 _SAMPLED_ELEMENTS = 64
 
 # The TensorProto field that lists each type's values, and how its items read as NumPy values.
@@ -35,12 +35,14 @@ _FIELDS: dict[DType, tuple[str, str]] = {
 class Tensor:
     """An immutable constant. Equal means the same type, shape and bits, so -0.0 is not 0.0."""
 
-    __slots__ = ("_array", "_hash", "_load", "dtype", "proto", "shape")
+    __slots__ = ("_array", "_hash", "_load", "dtype", "is_readable", "proto", "shape")
 
     def __init__(self, dtype: DType, shape: tuple[int, ...], load: Callable[[], Array]) -> None:
         """A tensor whose values come from `load` when they are first needed."""
         self.dtype = dtype
         self.shape = shape
+        # False for what is left to TensorFlow: variants, resources, and a few values padded to a vast size.
+        self.is_readable = dtype.has_numpy
         self.proto: Proto | None = None
         self._load = load
         self._array: Array | None = None
@@ -64,16 +66,14 @@ class Tensor:
         dtype, shape = DType(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
         tensor = cls(dtype, shape, lambda: _decode(proto, dtype, shape))
         tensor.proto = proto
+        if tensor.is_readable and (size := math.prod(shape)) > _MAX_PADDING:
+            listed = len(getattr(proto, _field(dtype)[0])) // (2 if dtype.is_complex else 1)
+            tensor.is_readable = not 1 < listed < size - _MAX_PADDING
         return tensor
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def is_readable(self) -> bool:
-        """False for variants and resources, which only TensorFlow understands."""
-        return self.dtype.has_numpy
 
     @property
     def array(self) -> Array:
@@ -92,9 +92,7 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         """The memory that TensorFlow needs for it."""
-        if not self.is_readable:
-            return 0
-        return self.size * self.dtype.numpy.itemsize
+        return self.size * self.dtype.numpy.itemsize if self.dtype.has_numpy else 0
 
     def buffer(self) -> memoryview:
         """The bytes of a numeric tensor in row-major order, copied only if they are not contiguous."""
@@ -183,8 +181,8 @@ def _decode(proto: Proto, dtype: DType, shape: tuple[int, ...]) -> Array:
         values = np.array([b""], object) if dtype is DType.STRING else np.zeros(1, numpy_type)
     if len(values) == 1:
         return np.broadcast_to(values.reshape(()), shape)
-    if size * numpy_type.itemsize > _MAX_EXPANDED_BYTES:
-        raise GraphpassError(f"{described} lists {len(values)} values but would take more than 2 GiB")
+    if size - len(values) > _MAX_PADDING:
+        raise GraphpassError(f"{described} lists only {len(values)} values, and is too large to fill in")
     return np.concatenate([values, np.broadcast_to(values[-1:], size - len(values))]).reshape(shape)
 
 

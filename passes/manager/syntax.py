@@ -13,7 +13,7 @@ from passes.ir import GraphpassError
 MAX_NESTING = 32
 
 _WORD = re.compile(r'[^\s,(){}=\[\]"]+')
-_TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*"|{_WORD.pattern}|\S')
+_TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*+"?|{_WORD.pattern}|\S')
 
 
 @dataclass(frozen=True)

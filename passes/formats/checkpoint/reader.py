@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from passes.formats.checkpoint import layout
 from passes.formats.checkpoint.coding import DamageError
 from passes.formats.checkpoint.table import read_table
+from passes.formats.parsing import LFS_START
 from passes.ir.dtypes import DType
 from passes.ir.errors import GraphpassError
 from passes.ir.schema import Proto
@@ -35,6 +36,8 @@ def _map(path: Path) -> memoryview:
         if not path.is_file():
             raise GraphpassError(f"{path}: this file of the checkpoint is missing")
         with path.open("rb") as file:
+            if file.read(len(LFS_START)) == LFS_START:
+                raise GraphpassError(f"{path}: is a Git LFS pointer. Run `git lfs pull` to fetch the model")
             empty = os.fstat(file.fileno()).st_size == 0
             return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
@@ -103,6 +106,12 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
             parts = {layout.name_key(name): entry}
         for key, part in parts.items():
             yield key, part, self._read(name, part)[0]
+
+    def verify(self) -> None:
+        """Raise unless every tensor passes its checksum."""
+        for key, entry in self._entries.items():
+            if not entry.slices:
+                self._read(key.decode(errors="surrogateescape"), entry)
 
     def _refuse_version_1(self) -> None:
         if os.path.exists(self._index_path) or not os.path.isdir(self.prefix.parent):

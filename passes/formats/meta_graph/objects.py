@@ -95,7 +95,9 @@ class ObjectGraph:
         numbers = []
         for node in self.proto.nodes:
             numbers += [child.node_id for child in node.children if child.local_name == "_create_resource"]
-            numbers += [*(each.node_id for each in node.dependencies), *_saveable_functions(node)]
+            numbers += _saveable_functions(node)
+            if not node.HasField("function"):
+                numbers += [each.node_id for each in node.dependencies]
         return [name for number in numbers for name in self._functions(number)]
 
     def drop_signatures(self, is_kept: Callable[[str], bool]) -> None:
@@ -164,13 +166,16 @@ class ObjectGraph:
     def _hold_orphans(self) -> None:
         """The loader restores only what children and slots lead to."""
         nodes = self.proto.nodes
-        retain(nodes[0].children, lambda child: child.local_name != _HOLDER)
+        for node in nodes:
+            retain(node.children, lambda child: child.local_name != _HOLDER)
         restored = self._closure(
             lambda n: [] if nodes[n].WhichOneof("kind") in _FUNCTION_KINDS else _tracked(nodes[n])
         )
         orphans = [n for n in self._reachable() if n not in restored and nodes[n].HasField("variable")]
         if orphans and self.can_hold_weights:
-            nodes[0].children.add(node_id=len(nodes), local_name=_HOLDER)
+            # A function refers to its variables weakly, yet must outlive the root in `load(path).serve(x)`.
+            for node in (nodes[0], *(each for each in nodes if each.HasField("function"))):
+                node.children.add(node_id=len(nodes), local_name=_HOLDER)
             children = [{"node_id": number, "local_name": f"w{at}"} for at, number in enumerate(orphans)]
             nodes.add(user_object=_PLAIN_OBJECT, children=children)
 
@@ -197,7 +202,8 @@ class ObjectGraph:
                     new[each.save_function],
                     new[each.restore_function],
                 )
-            trackable = trackables.nodes.add(children=node.children, slot_variables=node.slot_variables)
+            children = () if node.HasField("function") else node.children
+            trackable = trackables.nodes.add(children=children, slot_variables=node.slot_variables)
             if old in self._stored:
                 trackable.attributes.extend(self._stored[old].attributes)
         return trackables

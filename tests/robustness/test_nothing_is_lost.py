@@ -1,0 +1,82 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.robustness.conftest import contents
+
+
+@pytest.fixture
+def old(tmp_path):
+    """An earlier output, at `out`."""
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/precious").write_text("old")
+    return tmp_path / "out"
+
+
+@pytest.mark.parametrize("command", ["optimize", "trt"])
+def test_an_output_is_replaced_only_by_force(graphpass, refused, model, old, command):
+    assert "out: already exists. Use --force" in refused(command, "model", "-o", "out")
+    graphpass(command, "model", "-o", "out", "--force")
+    assert (old / "saved_model.pb").exists() and not (old / "precious").exists()
+    assert sorted(os.listdir()) == ["model", "out"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "optimize model -o new --report old.json",
+        "optimize model -o new --dump out",
+        "run model --shape x=1x64 -o old.json",
+    ],
+)
+def test_so_is_every_other_file_that_is_written(refused, model, old, command):
+    Path("old.json").write_text("old")
+    assert "Use --force" in refused(*command.split())
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["model", "model/", ".", "..", "model/new", "model/saved_model.pb", "link", "link/new.pb", "hard.pb"],
+)
+def test_not_even_force_touches_the_input(refused, model, target):
+    Path("link").symlink_to("model")
+    Path("hard.pb").hardlink_to("model/saved_model.pb")
+    assert "the input" in refused("optimize", "model", "-o", target, "--force")
+
+
+def test_nor_a_folder_that_holds_a_feed_or_a_plugin(refused, model, old):
+    (old / "mine.py").touch()
+    (old / "x.npz").write_bytes(b"PK\x05\x06" + bytes(18))
+    for options in (["--plugin", "out/mine.py"], ["--feed", "out/x.npz"]):
+        assert "the input" in refused("optimize", "model", "-o", "out", "--force", *options)
+
+
+@pytest.mark.parametrize("target", ["out", "new", "new.pb"])
+def test_a_write_that_fails_midway_changes_nothing(graphpass, model, old, tmp_path, target):
+    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    # As on a full disk, the system takes the first bytes of a file and refuses the rest.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8192, limits[1]))
+    try:
+        error = graphpass("optimize", "model", "-o", target, "--force", code=2).err
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"{target}: cannot be written: File too large" in error
+    assert contents(tmp_path) == before
+
+
+def test_a_kill_leaves_the_old_output_and_the_next_write_tidies_up(graphpass, model, old):
+    script = (
+        "import os, signal, passes.cli\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)\n"
+        "passes.cli.main()"
+    )
+    command = [sys.executable, "-c", script, "optimize", "model", "-o", "out", "--force"]
+    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+    assert contents(old) == {old / "precious": b"old"}
+    graphpass("optimize", "model", "-o", "new")
+    assert sorted(os.listdir()) == ["model", "new", "out"]
