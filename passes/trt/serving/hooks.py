@@ -7,8 +7,6 @@ a Merge takes whichever is live.
 
 from collections.abc import Callable, Collection, Sequence
 
-import networkx
-
 from passes.ir import DType, Graph, GraphpassError, Node, Value
 from passes.ir.semantics import CONTROL_FLOW
 
@@ -19,6 +17,9 @@ def islands(graph: Graph, engines: Collection[Node], plugins: Collection[Node]) 
     A node's stage grows wherever a path leaves these nodes. Neighbours of one stage have no such path
     between them, so running them as one node makes no cycle.
     """
+    # It takes longer to import than a small model takes to convert.
+    import networkx
+
     inside = {*engines, *plugins}
     ordered = graph.sorted_nodes()
     links: networkx.Graph[Node] = networkx.Graph()
