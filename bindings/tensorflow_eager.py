@@ -10,10 +10,6 @@ import numpy as np
 from bindings.tensorflow import library
 
 
-class OpFailure(Exception):
-    """TensorFlow rejected the op or its inputs. The message is TensorFlow's own."""
-
-
 def cause_of(error: Exception) -> str:
     """TensorFlow's message without the names and stack traces around it."""
     message = str(getattr(error, "message", error)).partition("Original stack trace")[0]
@@ -22,19 +18,14 @@ def cause_of(error: Exception) -> str:
 
 
 def run_op(op: str, inputs: Sequence[tuple[Any, int]], attrs: Mapping[str, Any], count: int) -> list[Any]:
-    """Each input is a value and the number of its type. Results are arrays, but variants stay tensors."""
+    """Each input is a value and the number of its type. Results are arrays, but handles stay tensors."""
     tf = library()
     context, execute = (
         importlib.import_module(f"tensorflow.python.eager.{n}") for n in ("context", "execute")
     )
-    try:
-        with context.eager_mode(), tf.device("/device:CPU:0"):
-            tensors = [tf.convert_to_tensor(value, tf.as_dtype(dtype)) for value, dtype in inputs]
-            flat = tuple(itertools.chain.from_iterable(attrs.items())) or None
-            results = execute.execute(op.encode(), count, tensors, flat, context.context()) or []
-    except (tf.errors.OpError, TypeError, ValueError) as error:
-        raise OpFailure(cause_of(error)) from error
-    return [
-        each if each.dtype == tf.variant else np.asarray(each.numpy(), each.dtype.as_numpy_dtype)
-        for each in results
-    ]
+    with context.eager_mode(), tf.device("/device:CPU:0"):
+        tensors = [tf.convert_to_tensor(value, tf.as_dtype(dtype)) for value, dtype in inputs]
+        flat = tuple(itertools.chain.from_iterable(attrs.items())) or None
+        results = execute.execute(op.encode(), count, tensors, flat, context.context()) or []
+    opaque = (tf.variant, tf.resource)
+    return [x if x.dtype in opaque else np.asarray(x.numpy(), x.dtype.as_numpy_dtype) for x in results]

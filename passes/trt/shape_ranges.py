@@ -33,7 +33,7 @@ def read_scenarios(model: Model, shapes: Mapping[str, Sequence[Any]]) -> list[Sc
     """Check the user's shapes. The n-th of every input go together; a lone one goes with all."""
     listed: dict[str, list[ShapeRange]] = {}
     for name, entries in shapes.items():
-        if not entries or isinstance(entries[0], int | np.integer):
+        if not len(entries) or isinstance(entries[0], int | np.integer | None):
             entries = [entries]
         for value in _inputs_named(model, name):
             listed[value.name] = [_checked_range(name, value, entry) for entry in entries]
@@ -65,7 +65,7 @@ def _inputs_named(model: Model, name: str) -> list[Value]:
 
 def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> ShapeRange:
     try:
-        bounds = entry if any(isinstance(item, Sequence) for item in entry) else [entry] * 3
+        bounds = entry if any(np.ndim(item) for item in entry) else _bounds_of(name, value, list(entry))
         low, usual, high = (tuple(int(size) for size in shape) for shape in bounds)
     except (TypeError, ValueError):
         raise GraphpassError(f"input {name!r}: {entry!r} is neither a shape nor (min, opt, max)") from None
@@ -80,6 +80,17 @@ def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> ShapeRange:
             f"input {name!r} has the shape {format_shape(declared)}, which {given} does not fit"
         )
     return low, usual, high
+
+
+def _bounds_of(name: str, value: Value, sizes: list[int | None]) -> list[list[int | None]]:
+    """A size that one shape leaves open is the model's own, or for the batch the default range."""
+    if value.shape is not None and len(value.shape) == len(sizes):
+        sizes = [
+            own if size is None and isinstance(own, int) else size for size, own in zip(sizes, value.shape)
+        ]
+    if None in sizes[1:]:
+        raise GraphpassError(f"input {name!r}: only the batch may be left open; give a range for other sizes")
+    return [[batch, *sizes[1:]] if sizes[:1] == [None] else sizes for batch in DEFAULT_BATCH]
 
 
 def _fits(dims: Dims, declared: Shape) -> bool:

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bindings import tensorrt
@@ -24,7 +25,9 @@ def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch
     monkeypatch.setattr(comparing, "why_no_gpu", lambda: None)
     monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
     assert "engine calls" in graphpass("verify", saved_model, "out").out
-    assert "through the engines: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out
+    assert (
+        "through the engines: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out
+    )
     assert (
         "TensorRT ran, without TensorFlow"
         in graphpass("run", "out", "--shape", "2x8x8x3", "--repeats", 1).out
@@ -43,3 +46,22 @@ def test_a_dry_run_gives_reasons_and_writes_nothing(graphpass, saved_model):
     )
     assert "-o OUT" in graphpass("trt", saved_model, code=2).err
     assert not os.listdir()
+
+
+def test_samples_give_a_table_that_serves_again(graphpass, saved_model):
+    os.mkdir("samples")
+    np.savez("samples/0.npz", image=np.random.default_rng(0).normal(size=(4, 8, 8, 3)))
+    int8 = ["trt", saved_model, "--precision", "int8"]
+    calibrating = [*int8, "--samples", "samples", "--calibration", "max", "--save-table", "t.json"]
+    assert "(1 sample, max)" in graphpass(*calibrating, "--simulate", "--dry-run").out
+    assert "already exists" in graphpass(*calibrating, "--dry-run", code=2).err
+
+    reusing = [*int8, "--table", "t.json"]
+    out = graphpass(*reusing, "--simulate", "-o", "plain", "--report", "r.json").out
+    report = json.loads(Path("r.json").read_text())
+    assert "4 layers in INT8" in out and report["calibration"] == {"method": "max", "samples": 1}
+    graphpass("verify", saved_model, "plain", "--feed", "samples/0.npz", "--tolerance", "0.1")
+    graphpass("verify", saved_model, "plain", "--feed", "samples/0.npz", code=1)
+    graphpass(*reusing, "-o", "engines")
+    assert "never replaced" in graphpass(*reusing, "--dry-run", "--report", "t.json", "--force", code=2).err
+    assert "needs --samples" in graphpass(*reusing, "--dry-run", "--save-table", "u.json", code=2).err

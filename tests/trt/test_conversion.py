@@ -60,6 +60,11 @@ def test_controls_keep_nodes_native(options, reason):
     assert (report.engines, reasons(report)["MatMul"]) == ([], reason)
 
 
+def test_an_exclusion_that_matches_nothing_is_noted():
+    _, report = convert(Traced(block, x=X), exclude_ops="Matmul", exclude_nodes="Sigm?id", dry_run=True)
+    assert [note.partition(" has no effect")[0] for note in report.notes] == ["excluding 'Matmul'"]
+
+
 def test_moving_data_is_not_worth_an_engine():
     graph = Traced(lambda x: tf.concat([tf.reshape(tf.transpose(x), [2, 4]), x], 0), x=X)
     assert reasons(convert(graph)[1])["Transpose"] == "its segment only moves data"
@@ -159,6 +164,8 @@ def test_shape_arithmetic_is_copied_into_the_engine_that_needs_it():
         ([None, 4], {"x": [(1, 4), (5, 4)]}, ["static 1x4", "static 5x4"]),
         ([None, None], {"x:0": [((1, 4), (2, 4), (3, 4))]}, ["profile 1x4:2x4:3x4"]),
         (None, {"x": (3, 4)}, ["static 3x4"]),
+        ([None, None], {"x": (None, 4)}, ["profile 1x4:8x4:32x4"]),
+        ([None, 4], {"x": [(3, None)]}, ["static 3x4"]),
     ],
 )
 def test_shapes_choose_the_plans(declared, shapes, expected):

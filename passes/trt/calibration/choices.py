@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from bindings.tensorrt_int8 import LayerKind
 from passes.ir import Node, Value
 from passes.trt.calibration.table import CalibrationTable, figure_of
-from passes.trt.network.precision import is_in_range, largest_magnitude, narrow_type
+from passes.trt.network.precision import is_in_range, lacks_layer, largest_magnitude, narrow_type
 from passes.trt.network.registry import Arithmetic, converters
 from passes.trt.quantization.products import as_product, is_product
 from passes.trt.report import Kept
@@ -53,13 +53,15 @@ def choose(
 ) -> Choices:
     """`refusal` tells why a kind of layer cannot be INT8, if it cannot."""
     choices = Choices(precision)
-    if table is None and precision != "int8":
+    if table is None and precision not in ("bf16", "int8"):
         return choices
     model, members = nodes[0].graph.model, set(nodes)
     called = model.reachable_functions(name for node in nodes for name in node.callees)
     for node in (*nodes, *(node for name in called for node in model.functions.get(name, ()))):
         if table is not None and (reason := _why_wide(node, precision, table)):
             choices.kept[node] = "fp32", reason
+        elif lacks_layer(node, precision):
+            choices.kept[node] = "fp32", "TensorRT has no such layer in bfloat16"
         elif precision == "int8" and is_product(node):
             limit = _limit(node, table, refusal) if node in members else "it is in a loop, branch or call"
             if isinstance(limit, str):

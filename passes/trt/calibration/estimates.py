@@ -6,6 +6,7 @@ and channels first, which real activations have. These promise only float32 accu
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -34,6 +35,10 @@ _ELEMENTWISE: dict[str, Any] = {
     "Sub": np.subtract,
     "Tanh": np.tanh,
 }
+# log(erfc(x) * exp(x * x) / t) is smooth in t = 1 / (1 + x / 2), here for x up to 18.
+_ERFC_EXPONENT = np.polynomial.Chebyshev.interpolate(
+    np.vectorize(lambda t: math.log(math.erfc(2 / t - 2) / t) + (2 / t - 2) ** 2), 9, [0.1, 1]
+)
 _REDUCTIONS: dict[str, Any] = {"Max": np.max, "Mean": np.mean, "Min": np.min, "Sum": np.sum}
 
 
@@ -50,10 +55,8 @@ def reduction(node: Node, x: Array, axes: Array) -> Any:
 
 @estimate("Erfc")
 def complementary_error(node: Node, x: Array) -> Any:
-    """Formula 7.1.26 of Abramowitz and Stegun."""
-    t = 1 / (1 + 0.3275911 * np.abs(x))
-    terms = np.float32([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0])
-    tail = np.polyval(np.asarray(terms), t) * np.exp(-x * x)
+    t = 1 / (1 + np.abs(x) / 2)
+    tail = t * np.exp(_ERFC_EXPONENT(t) - x * x)
     return np.where(x < 0, 2 - tail, tail)
 
 
@@ -82,9 +85,19 @@ def einsum(node: Node, *operands: Array) -> Any:
 
 
 def _taps(node: Node, x: Array, windows: list[Window], fill: float = 0) -> Iterator[Array]:
-    """For each place in the window, what it covers at every position, with the channels last."""
-    pads = [cast(tuple[int, int], window.padding(x.shape[window.axis])) for window in windows]
+    return _cut(_padded(node, x, windows, fill)[0], windows)
+
+
+def _padded(node: Node, x: Array, windows: list[Window], fill: float) -> tuple[Array, list[slice]]:
+    """With the channels last, and the part of each spatial axis that is not padding."""
+    lengths = [x.shape[window.axis] for window in windows]
+    pads = [cast(tuple[int, int], window.padding(length)) for window, length in zip(windows, lengths)]
     x = np.pad(np.moveaxis(x, channel_axis(node, x.ndim), -1), [(0, 0), *pads, (0, 0)], constant_values=fill)
+    return x, [slice(before, before + length) for (before, _), length in zip(pads, lengths)]
+
+
+def _cut(x: Array, windows: list[Window]) -> Iterator[Array]:
+    """For each place in the window, a view of what it covers at every position."""
     cuts = []
     for window, length in zip(windows, x.shape[1:]):
         extent = cast(int, window.extent)
@@ -110,6 +123,19 @@ def convolve(node: Node, x: Array, weights: Array) -> Array:
 
     products = map(product, _taps(node, x, windows_of(node, window)), matrices)
     return _in_format(node, functools.reduce(np.add, products))
+
+
+@estimate("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+def convolve_transposed(node: Node, sizes: Array, weights: Array, x: Array) -> Array:
+    """Each tap adds its product where a convolution would have read."""
+    *window, outputs, depth = weights.shape
+    channels = channel_axis(node, x.ndim)
+    require(sizes.size == x.ndim and sizes[channels] == outputs, "it has groups, or only spatial sizes")
+    windows, x = windows_of(node, window), np.moveaxis(x, channels, -1)
+    total, inside = _padded(node, np.zeros(sizes, np.float32), windows, 0)
+    for tap, matrix in zip(_cut(total, windows), weights.reshape(-1, outputs, depth)):
+        tap += x @ matrix.T
+    return _in_format(node, total[:, *inside])
 
 
 @estimate("DepthwiseConv2dNative")

@@ -13,13 +13,13 @@ import numpy as np
 
 from bindings import MissingExtraError, tensorflow, tensorflow_eager
 from passes.formats.editing import ancestors
-from passes.ir import Array, DType, FunctionRef, Graph, GraphpassError, Model, Node, ShapeAttr, Value, is_pure
+from passes.ir import Array, DType, Graph, GraphpassError, Model, Node, ShapeAttr, Value, is_pure
 from passes.ir.guards import guard_of
-from passes.ir.semantics import CALL, CASE, EXIT, IF, MERGE, WHILE
+from passes.ir.semantics import CASE, EXIT, IF, MERGE, WHILE
 from passes.ops import CannotEvaluate, evaluate, has_kernel
 from passes.trt.calibration.estimates import estimate
 from passes.trt.calibration.samples import Sample
-from passes.verify.native import as_array, loaded_session
+from passes.trt.calibration.session import CallPath, Session, called_function
 
 Observer = Callable[[Value, Array], None]
 
@@ -61,11 +61,11 @@ class Execution(contextlib.ExitStack):
         self._feeds = {value.name: array for value, array in sample.feeds.items()}
         try:
             with np.errstate(all="ignore"):
-                self._follow(self._plans[key], sample.feeds)
+                self._follow(self._plans[key], sample.feeds, ())
         except GraphpassError as error:
             raise GraphpassError(f"{sample.label}: {error}") from error
 
-    def _follow(self, plan: _Plan, given: Mapping[Value, Any]) -> list[Any]:
+    def _follow(self, plan: _Plan, given: Mapping[Value, Any], path: CallPath | None) -> list[Any]:
         """A dead value, on the side of a Switch that was not taken, is None."""
         values, dead = dict(given), set()
         self._show(given.items())
@@ -73,7 +73,7 @@ class Execution(contextlib.ExitStack):
             if not node.outputs or not any(value in given for value in node.outputs):
                 inputs = [values.get(value) for value in node.inputs]
                 if node.op in EXIT or _is_live(node, inputs, dead):
-                    results = list(zip(node.outputs, self._compute(node, inputs)))
+                    results = list(zip(node.outputs, self._compute(node, inputs, path)))
                     values.update(results)
                     self._show(results)
                 else:
@@ -87,7 +87,7 @@ class Execution(contextlib.ExitStack):
             if value.dtype is DType.FLOAT32 and isinstance(result, np.ndarray) and value.node.op != "Const":
                 self._observe(value, result)
 
-    def _compute(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+    def _compute(self, node: Node, inputs: list[Any], path: CallPath | None) -> Sequence[Any]:
         if (constant := node.output.constant if node.op == "Const" else None) is not None:
             return [constant]
         if node.op in _FORWARDING:
@@ -96,52 +96,51 @@ class Execution(contextlib.ExitStack):
             return [None, inputs[0]] if inputs[1] else [inputs[0], None]
         if node.op in MERGE:
             return next([each, np.array(i, np.int32)] for i, each in enumerate(inputs) if each is not None)
-        if not is_pure(node) or any(each is _IN_SESSION for each in inputs):
-            return self._fetch(node)
-        if node.callees:
-            return self._enter(node, inputs)
+        if (function := called_function(node)) is not None:
+            return self._call(function.name, inputs, None if path is None else (*path, node.name))
+        is_given = all(each is not _IN_SESSION for each in inputs)
+        if is_given and node.op in IF | CASE | WHILE:
+            return self._branch_or_loop(node, inputs)
         if all(isinstance(each, np.ndarray) for each in inputs) and (results := _in_numpy(node, inputs)):
             return results
-        return _in_tensorflow(node, inputs)
-
-    def _enter(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
-        if node.op in WHILE:
-            while _is_true(self._call(node.attr("cond"), inputs)[0]):
-                inputs = self._call(node.attr("body"), inputs)
-            return inputs
-        if node.op in IF:
-            return self._call(node.attr("then_branch" if _is_true(inputs[0]) else "else_branch"), inputs[1:])
-        if node.op in CASE:
-            branches, index = node.attr("branches"), int(inputs[0])
-            return self._call(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
-        if node.op in CALL or node.op in self._model.functions:
-            return self._call(node.attr("f") if node.op in CALL else FunctionRef(node.op), inputs)
-        return self._fetch(node)
-
-    def _call(self, reference: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
-        """Recurses once for each level of nested functions."""
-        function = self._model.functions[reference.name]
-        if function.name not in self._plans:
-            self._plans[function.name] = _Plan(function, function.results)
-        return self._follow(self._plans[function.name], dict(zip(function.arguments, arguments)))
-
-    def _fetch(self, node: Node) -> list[Any]:
-        wanted = [value.name for value in node.outputs if value.is_used and value.dtype.has_numpy]
-        if not wanted:
-            return [_IN_SESSION] * len(node.outputs)
+        if not any(value.is_used for value in node.outputs):
+            return []
         _require_tensorflow(node)
-        if node.graph is not self._model.graph:
-            raise GraphpassError(f"{_described(node)} cannot run apart from its function")
         try:
-            found = dict(zip(wanted, map(as_array, self._session.run(wanted, self._feeds))))
-        except (tensorflow.library().errors.OpError, RuntimeError, ValueError) as error:
+            if path is None or (is_given and is_pure(node) and not node.callees):
+                return _in_tensorflow(node, inputs)
+            return self._fetch(node, path)
+        except (tensorflow.library().errors.OpError, RuntimeError, TypeError, ValueError) as error:
             cause = tensorflow_eager.cause_of(error)
             raise GraphpassError(f"{_described(node)} fails in TensorFlow: {cause}") from error
-        return [found.get(value.name, _IN_SESSION) for value in node.outputs]
+
+    def _branch_or_loop(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if node.op in WHILE:
+            while _is_true(self._call(node.attr("cond").name, inputs)[0]):
+                inputs = self._call(node.attr("body").name, inputs)
+            return inputs
+        if node.op in IF:
+            branch = node.attr("then_branch" if _is_true(inputs[0]) else "else_branch")
+        else:
+            branches, index = node.attr("branches"), int(inputs[0])
+            branch = branches[index if 0 <= index < len(branches) else -1]
+        return self._call(branch.name, inputs[1:])
+
+    def _call(self, name: str, arguments: Sequence[Any], path: CallPath | None = None) -> list[Any]:
+        """Recurses once for each level of nested functions. Inside a branch or a loop there is no path."""
+        function = self._model.functions[name]
+        if name not in self._plans:
+            self._plans[name] = _Plan(function, function.results)
+        return self._follow(self._plans[name], dict(zip(function.arguments, arguments)), path)
+
+    def _fetch(self, node: Node, path: CallPath) -> list[Any]:
+        wanted = [value for value in node.outputs if value.is_used and value.dtype.has_numpy]
+        found = dict(zip(wanted, self._session.fetch(path, wanted, self._feeds))) if wanted else {}
+        return [found.get(value, _IN_SESSION) for value in node.outputs]
 
     @functools.cached_property
-    def _session(self) -> Any:
-        return self.enter_context(loaded_session(self._model, None))
+    def _session(self) -> Session:
+        return self.enter_context(Session(self._model))
 
 
 def _is_live(node: Node, inputs: Sequence[Any], dead: set[Node]) -> bool:
@@ -166,13 +165,9 @@ def _in_numpy(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
 
 
 def _in_tensorflow(node: Node, inputs: Sequence[Any]) -> list[Any]:
-    _require_tensorflow(node)
     attrs = {key: _plain(value) for key, value in node.attrs.items() if not key.startswith("_")}
     operands = [(each, int(value.dtype)) for each, value in zip(inputs, node.inputs)]
-    try:
-        return tensorflow_eager.run_op(node.op, operands, attrs, len(node.outputs))
-    except tensorflow_eager.OpFailure as error:
-        raise GraphpassError(f"{_described(node)} fails in TensorFlow: {error}") from error
+    return tensorflow_eager.run_op(node.op, operands, attrs, len(node.outputs))
 
 
 def _plain(attr: Any) -> Any:

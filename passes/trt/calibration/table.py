@@ -94,8 +94,8 @@ def check_table(table: CalibrationTable, model: Model) -> None:
     """Raise unless the table was measured on this model, optimized in the same way."""
     if (difference := _difference(table, model)) is not None:
         raise GraphpassError(
-            f"the calibration table was made for another model, or with another pipeline: {difference}. "
-            "Calibrate again from samples"
+            f"the calibration table was made for another model, pipeline or kind of output (SavedModel or "
+            f"frozen graph): {difference}. Calibrate again from samples"
         )
 
 

@@ -29,12 +29,19 @@ def narrow_type(precision: str) -> np.dtype[Any]:
     return _LOW[precision]
 
 
+def lacks_layer(node: Node, precision: str) -> bool:
+    """TensorRT-RTX 1.4 and 1.7 fail a whole engine that holds a transposed convolution in bfloat16."""
+    return precision == "bf16" and node.op in ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+
+
 def choose_types(
     settings: EngineSettings, node: Node, arithmetic: Arithmetic, floats: Sequence[Operand]
 ) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """The type to compute in and the type of the result, given the operands that stand for float32."""
     low = narrow_type(settings.precision)
     if low == FLOAT32 or arithmetic is Arithmetic.WIDE or any(x.node.op == WIDEN for x in node.inputs):
+        return FLOAT32, FLOAT32
+    if lacks_layer(node, settings.precision):
         return FLOAT32, FLOAT32
     constants = (x.array for x in floats if x.array is not None)
     if low == _FLOAT16 and not all(is_in_range(largest_magnitude(each), low) for each in constants):

@@ -13,6 +13,7 @@ from passes.ir.opdefs import define_private_op
 from passes.manager import Builder
 from passes.ops import infer_shapes
 from passes.ops.registry import PartialShape, shape_rule
+from passes.ops.windows import channel_axis
 from passes.trt.network.precision import WIDEN
 from passes.trt.quantization.products import (
     DEPTHWISE,
@@ -76,16 +77,17 @@ def _mark_int8(product: Product, x: Value, scale: float) -> None:
     node, build = product.node, Builder(product.node)
     scales = product.weight_scales()
     weights, axis = _rounded(product.weights, scales), max(product.channel_axes, default=0)
-    layout = list(range(weights.ndim))
+    layout, input_layout = list(range(weights.ndim)), []
     if product.kind is not LayerKind.MATRIX:
         # TensorRT wants the Dequantize layer right before a convolution, with no transpose between.
+        input_layout = sorted(layout, key=lambda each: (each != 0, each != channel_axis(node, weights.ndim)))
         layout = [layout[-1], layout[-2], *layout[:-2]]
     if node.op == DEPTHWISE:
         weights = weights.reshape(*weights.shape[:2], 1, -1)
         node.graph.rewrite(node, "Conv2D", list(node.inputs), node.attrs)
     _set_operands(
         product,
-        build.op(QUANTIZE, x, scales=[scale], axis=0, layout=[]),
+        build.op(QUANTIZE, x, scales=[scale], axis=0, layout=input_layout),
         build.op(QUANTIZE, build.constant(weights), scales=scales.ravel().tolist(), axis=axis, layout=layout),
     )
 
