@@ -11,7 +11,6 @@ import numpy as np
 
 from benchmarks.measure import versions
 from benchmarks.peers.runner import Runner, Task
-from benchmarks.zoo.exported import TOLERANCES
 
 _WARM_UP_SECONDS = 0.01
 
@@ -53,11 +52,12 @@ def _serve(pipe: Connection, factory: str, task: Task) -> None:
 class Contestant:
     """`factory` is the `module:function` that makes a Runner. After a failure, every method does nothing."""
 
-    def __init__(self, factory: str, task: Task, timeout: float) -> None:
+    def __init__(self, factory: str, task: Task, timeout: float, tolerance: float) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, self._far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(self._far_end, factory, task), daemon=True)
         self._timeout = timeout
+        self._tolerance = tolerance
         self._times: dict[str, list[float]] = {}
         self.result: dict[str, Any] = {}
 
@@ -81,7 +81,7 @@ class Contestant:
         self._process.start()
         self._far_end.close()
         self.result |= self._ask(None)
-        if self.result.get("error", 0) >= TOLERANCES["fp16"]:
+        if self.result.get("error", 0) >= self._tolerance:
             self.result["failure"] = "its outputs are wrong"
 
     def time(self, repeats: int) -> None:

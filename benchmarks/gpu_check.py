@@ -45,7 +45,7 @@ def check(model: Exported, precision: str, timeout: float) -> dict[str, Any]:
         def run(sample: int) -> dict[str, Any]:
             outputs = Path(temporary, f"outputs{sample}.npz")
             feed = f"{model.info['input']}={model.input_file(sample)}"
-            finished = _graphpass(timeout, "run", converted, "--feed", feed, "-o", outputs)
+            finished = _graphpass(timeout, "run", converted, "--strict", "--feed", feed, "-o", outputs)
             error = model.error(sample, np.load(outputs)[model.info["output"]])
             return {"shape": model.spec.shapes[sample], "error": error, "printed": finished.output}
 

@@ -14,7 +14,7 @@ from benchmarks.contestant import Contestant
 from benchmarks.measure import write_results
 from benchmarks.peers.runner import Task
 from benchmarks.zoo.catalog import ZOO, select
-from benchmarks.zoo.exported import Exported
+from benchmarks.zoo.exported import TOLERANCES, Exported
 
 PEERS = {
     "graphpass": "benchmarks.peers.engines:graphpass",
@@ -22,6 +22,8 @@ PEERS = {
     "xla": "benchmarks.peers.xla:xla",
 }
 MODES = ("device", "host")
+# A peer that computes everything in float16 rounds more than graphpass may, and should keep its speed.
+_PEER_TOLERANCE = 0.1
 
 
 def parse_rows(texts: Sequence[str]) -> list[tuple[str, int]]:
@@ -79,7 +81,13 @@ def main() -> None:
     for name, batch in parse_rows(arguments.rows):
         task = Task(Exported(arguments.folder, name), batch, arguments.onnx, arguments.layers)
         field[name, batch] = {
-            p: Contestant(PEERS[p], task, arguments.timeout) for p in arguments.peer or PEERS
+            peer: Contestant(
+                PEERS[peer],
+                task,
+                arguments.timeout,
+                TOLERANCES["fp16"] if peer == "graphpass" else _PEER_TOLERANCE,
+            )
+            for peer in arguments.peer or PEERS
         }
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(Contestant.prepare, [one for row in field.values() for one in row.values()]))

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import tensorflow as tf
 
 import passes
 from passes.testing.network import evaluate
@@ -59,3 +60,12 @@ class WholeEngine:
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def kernels(engine):
+    return [node.inputs[1].shape for node in engine.function.sorted_nodes() if node.op == "Conv2D"]
+
+
+def conv(x, size, outputs, stride=1, padding="SAME", has_bias=True, seed=0):
+    y = tf.nn.conv2d(x, normal(size, size, x.shape[-1], outputs, seed=seed), stride, padding)
+    return tf.nn.bias_add(y, normal(outputs, seed=seed)) if has_bias else y

@@ -1,11 +1,18 @@
 """The ops that fusions make."""
 
+import numpy as np
+
 from bindings import tensorrt
 from passes.ir import Node
 from passes.trt.fusions.ops import GELU, NORMALIZE
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import converter
+
+# A minimax fit of tanh(polynomial) to erf. GELU is then within 3e-5, a tenth of float16's own rounding.
+_GELU_COEFFICIENTS = 0.7975079, 0.03700565, -0.0003515167
+# Beyond it tanh is 1, and the polynomial would turn back.
+_SATURATED_SQUARE = 36
 
 
 @converter(NORMALIZE)
@@ -17,4 +24,9 @@ def normalize(net: Net, node: Node, x: Operand, scale: Operand, shift: Operand) 
 
 @converter(GELU)
 def gelu(net: Net, node: Node, x: Operand) -> Operand:
-    return net.activation("GELU_TANH" if node.attr("approximate") else "GELU_ERF", x)
+    if node.attr("approximate") or x.dtype != np.float16:
+        return net.activation("GELU_TANH" if node.attr("approximate") else "GELU_ERF", x)
+    # A GPU has an instruction for tanh, and none for erf.
+    square, half = net.binary("MIN", x * x, _SATURATED_SQUARE), x * 0.5
+    first, third, fifth = _GELU_COEFFICIENTS
+    return half + half * net.activation("TANH", x * ((square * fifth + third) * square + first))

@@ -2,7 +2,16 @@
 
 from passes.core.merge_dilations import dilation_rules
 from passes.manager import Rule
-from passes.trt.fusions import activations, convolutions, normalization, products, reductions
+from passes.trt.fusions import (
+    activations,
+    convolutions,
+    normalization,
+    pointwise,
+    products,
+    reductions,
+    splitting,
+    subsampling,
+)
 
 # Each round runs to its end before the next begins.
 FUSIONS: list[list[Rule]] = [
@@ -19,7 +28,16 @@ FUSIONS: list[list[Rule]] = [
         activations.gelu,
         convolutions.space_to_depth_stem,
         convolutions.widen_hidden_channels,
+        pointwise.merge_pointwise_convolutions,
         products.merge_sibling_products,
+        reductions.mean_as_pool,
+        subsampling.stride_earlier,
     ],
-    [convolutions.separate_pointwise_convolutions],
+    [pointwise.join_summed_convolutions, products.transpose_heads_together],
+    [
+        pointwise.single_pixel_as_product,
+        pointwise.separate_pointwise_convolutions,
+        splitting.split_deep_convolution,
+        splitting.split_deep_product,
+    ],
 ]

@@ -4,14 +4,14 @@ import numpy as np
 
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Declined, Either, Op, Outcome, rule
+from passes.manager import Builder, Const, Declined, Op, Outcome, rule
 from passes.trt.converters.windows import Window
 
 # Tensor cores read this many half-precision channels at once.
 _CHANNEL_MULTIPLE = 8
 _MAX_STEM_CHANNELS = 4
-# The number of multiplications from which merging two kernels costs the builder half a second.
-_SLOW_MERGE = 2**24
+# TensorRT's own kernels are as fast on smaller ones.
+_MIN_STEM_KERNEL = 4
 _PAD = Op("Pad", "x", Const("margins"), single_use=True)
 
 
@@ -54,7 +54,7 @@ def space_to_depth_stem(build: Builder, x: Value, kernel: Array) -> Outcome:
         channels > _MAX_STEM_CHANNELS
         or block == 1
         or window.strides[1] != block
-        or block > min(window.kernel)
+        or max(block, _MIN_STEM_KERNEL) > min(window.kernel)
     ):
         return None
     produced = static((build.node.output.shape or ())[1:3])
@@ -120,18 +120,6 @@ def widen_hidden_channels(build: Builder, x: Value, kernel: Array) -> Outcome:
         wide[node.output] = build.like(node, *inputs)
     result = build.like(reader, wide[reader.inputs[0]], widened(reader.inputs[1].constant, 2))
     return build.graph.replace(reader, result)
-
-
-_POINTWISE = Op("Conv2D", "_", Const("first"), single_use=True)
-
-
-@rule(Op("Conv2D", Either(_POINTWISE, Op("BiasAdd", _POINTWISE, "_", single_use=True)), Const("second")))
-def separate_pointwise_convolutions(build: Builder, first: Array, second: Array) -> Outcome:
-    """TensorRT would multiply the two kernels, which can take it a minute and widens a bottleneck."""
-    if first.shape[:2] != (1, 1) or second.shape[:2] != (1, 1) or first.size * second.shape[-1] < _SLOW_MERGE:
-        return None
-    x, kernel = build.node.inputs
-    return build.like(build.node, build.op("LeakyRelu", x, alpha=1.0), kernel)
 
 
 # These take a channel of zeros to a finite value, which weights of zero then ignore.

@@ -71,3 +71,35 @@ def merge_sibling_products(build: Builder, x: Value) -> Outcome:
     for end, part in zip(ends, parts):
         build.graph.replace(end, part)
     return True
+
+
+@rule("SplitV|Split")
+def transpose_heads_together(build: Builder) -> Outcome:
+    """Query, key and value are cut apart only after one kernel has put the heads of all three first."""
+    x, parts = build.node.inputs[build.node.op == "Split"], build.node.outputs
+    sizes = static((x.shape or ())[1:])
+    if not sizes or len(sizes) != 2 or not all(part.has_one_use for part in parts):
+        return None
+    reshapes = [part.users[0] for part in parts]
+    shapes = [static((node.output.shape or ())[1:]) or () for node in reshapes]
+    if any(node.op != "Reshape" or len(shape) != 3 for node, shape in zip(reshapes, shapes)):
+        return None
+    (length, width), depth, heads = sizes, shapes[0][2], [shape[1] for shape in shapes]
+    wanted = [(length, count * depth) for count in heads]
+    if [(part.shape or ())[1:] for part in parts] != wanted or sum(heads) * depth != width or 0 in sizes:
+        return None
+    if any(shape[::2] != (length, depth) for shape in shapes):
+        return None
+
+    def swapped(value: Value, *dims: int) -> Value:
+        reshaped = build.op("Reshape", value, build.constant([-1, *dims]))
+        return build.op("Transpose", reshaped, build.constant([0, 2, 1, 3]))
+
+    # Without this reshape, the transpose would only be noted in the layout and happen after the split.
+    rows = build.op(
+        "Reshape", swapped(x, length, sum(heads), depth), build.constant([-1, sum(heads), length * depth])
+    )
+    pieces = build.multi_op("SplitV", rows, build.constant(heads), build.constant(1), num_split=len(heads))
+    for node, piece, count in zip(reshapes, pieces, heads):
+        build.graph.replace(node, swapped(piece, count, length, depth))
+    return True

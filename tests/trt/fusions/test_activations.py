@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -30,3 +31,12 @@ def test_a_gate_on_another_value_stays():
 @given(st.sampled_from([0.5, 0.25]), st.sampled_from([2**0.5, -(2**0.5), 1.5]), st.sampled_from([1.0, 2.0]))
 def test_matches_tensorflow(half, root, one):
     WholeEngine(Traced(lambda x: by_erf(x, half, root, one), x=X)).check()
+
+
+def test_gelu_in_float16_is_as_close_as_float16_allows():
+    x = np.concatenate([np.linspace(-9, 9, 4001), [-6e4, -300, 300, 6e4]]).astype(np.float16)
+    graph = Traced(lambda x: tf.nn.gelu(x @ tf.ones([1, 1])), x=x.astype(np.float32)[:, None])
+    engine = WholeEngine(graph, "fp16", pipeline="prune")
+    (name,) = [node.name for node in engine.function.body if node.op == GELU]
+    assert "float16" in engine.layer_types[name]
+    np.testing.assert_allclose(engine.outputs[0], engine.expected[0], rtol=1e-3, atol=1e-3)

@@ -3,13 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.graphs import Traced
-from tests.trt.engines import WholeEngine, normal
+from tests.trt.engines import WholeEngine, kernels, normal
 
 MARGINS = [[0, 0], [1, 1], [1, 1], [0, 0]]
-
-
-def kernels(engine):
-    return [node.inputs[1].shape for node in engine.function.sorted_nodes() if node.op == "Conv2D"]
 
 
 def stem(size, channels, kernel, stride, padding):
@@ -23,14 +19,15 @@ def test_a_strided_stem_reads_blocks():
     assert kernels(stem((16, 16), 3, (7, 7), 2, [[0, 0], [3, 3], [3, 3], [0, 0]])) == [(4, 4, 16, 8)]
 
 
-def test_a_convolution_of_many_channels_is_no_stem():
-    assert kernels(stem((16, 16), 8, (3, 3), 2, "SAME")) == [(3, 3, 8, 8)]
+def test_many_channels_or_a_small_kernel_make_no_stem():
+    assert kernels(stem((16, 16), 8, (7, 7), 2, "SAME")) == [(7, 7, 8, 8)]
+    assert kernels(stem((16, 16), 3, (3, 3), 2, "SAME")) == [(3, 3, 3, 8)]
 
 
 @given(
     st.tuples(st.integers(7, 12), st.integers(7, 12)),
     st.integers(1, 4),
-    st.tuples(st.integers(2, 7), st.integers(2, 7)),
+    st.tuples(st.integers(3, 7), st.integers(4, 7)),
     st.integers(2, 4),
     st.sampled_from(["SAME", "VALID", MARGINS, [[0, 0], [0, 1], [1, 0], [0, 0]]]),
 )
@@ -67,7 +64,7 @@ def squeeze_excite(hidden, activation, is_shared=False):
         outer = tf.nn.conv2d(inner, normal(1, 1, hidden, 8), 1, "SAME")
         return [outer, inner] if is_shared else outer
 
-    return WholeEngine(Traced(block, x=normal(2, 1, 1, 8))).check()
+    return WholeEngine(Traced(block, x=normal(2, 2, 2, 8))).check()
 
 
 def test_hidden_channels_are_widened():
@@ -108,25 +105,3 @@ def test_padding_of_the_batch_stays():
 )
 def test_padded_convolutions_match_tensorflow(amounts, padding, stride, is_depthwise):
     padded_convolution([[0, 0], amounts[:2], amounts[2:], [0, 0]], padding, stride, is_depthwise)
-
-
-def bottleneck(width, has_bias=True):
-    def block(x):
-        inner = tf.nn.conv2d(x, normal(1, 1, width, 64), 1, "SAME")
-        inner = tf.nn.bias_add(inner, normal(64)) if has_bias else inner
-        return tf.nn.conv2d(inner, normal(1, 1, 64, width), 1, "SAME")
-
-    return WholeEngine(Traced(block, x=normal(1, 2, 2, width))).check()
-
-
-def test_large_pointwise_convolutions_are_kept_apart():
-    assert bottleneck(512).ops["LeakyRelu"] == 1
-
-
-def test_small_pointwise_convolutions_are_left_to_tensorrt():
-    assert bottleneck(64).ops["LeakyRelu"] == 0
-
-
-@given(st.integers(500, 520), st.booleans())
-def test_bottlenecks_match_tensorflow(width, has_bias):
-    bottleneck(width, has_bias)

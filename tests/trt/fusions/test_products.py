@@ -50,3 +50,29 @@ def test_another_shape_afterwards_keeps_the_reshapes():
 @given(st.permutations([2, 3, 6]))
 def test_dense_layers_match_tensorflow(restored):
     dense(restored)
+
+
+def split_heads(shapes, batch=None, axis=2):
+    def split(x):
+        parts = tf.split(x, [shape[1] * shape[2] for shape in shapes] if axis == 2 else len(shapes), axis)
+        return [tf.tanh(tf.reshape(part, [-1, *shape])) for part, shape in zip(parts, shapes)]
+
+    x = normal(2, 4, sum(shape[1] * shape[2] for shape in shapes))
+    return WholeEngine(Traced(split, {"x": [batch, *x.shape[1:]]}, x=x)).check()
+
+
+def test_heads_are_transposed_before_they_are_split():
+    assert split_heads([(4, 2, 3)] * 3).ops["Transpose"] == 4
+
+
+def test_heads_of_different_depths_or_a_split_of_the_tokens_stay():
+    assert split_heads([(4, 2, 3), (4, 3, 2)]).ops["Transpose"] == 0
+    assert split_heads([(4, 2, 3)] * 2, axis=1).ops["Transpose"] == 0
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([4, 4, 2]), st.integers(1, 3), st.just(2)), min_size=2, max_size=3),
+    st.sampled_from([None, 2]),
+)
+def test_split_heads_match_tensorflow(shapes, batch):
+    split_heads(shapes, batch)
