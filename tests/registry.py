@@ -1,18 +1,35 @@
 """Registering passes in a test without leaving them behind."""
 
+import contextlib
 import sys
+from pathlib import Path
 
 import pytest
 
 from passes.manager import registry
 
 
-@pytest.fixture
-def scratch_registry(monkeypatch):
+@contextlib.contextmanager
+def forgetting(*folders):
+    """Afterwards the registry is as it was, and plugins and the modules in the folders are unloaded."""
     # A built-in that was first imported during the test would be forgotten with the test's own passes.
     registry.all_definitions()
-    for table in ("_definitions", "_conditions", "_implementations"):
-        monkeypatch.setattr(registry, table, getattr(registry, table).copy())
-    yield
-    for name in [name for name in sys.modules if name.startswith("graphpass_plugin_")]:
-        del sys.modules[name]
+    known = set(sys.modules)
+    with pytest.MonkeyPatch.context() as patch:
+        for table in ("_definitions", "_conditions", "_implementations"):
+            patch.setattr(registry, table, getattr(registry, table).copy())
+        patch.setattr(sys, "path", [*map(str, folders), *sys.path])
+        patch.setattr(sys, "dont_write_bytecode", True)
+        try:
+            yield
+        finally:
+            for name in sys.modules.keys() - known:
+                file = Path(getattr(sys.modules[name], "__file__", None) or "")
+                if name.startswith("graphpass_plugin_") or file.parent in folders:
+                    del sys.modules[name]
+
+
+@pytest.fixture
+def scratch_registry():
+    with forgetting():
+        yield

@@ -29,7 +29,8 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_graphpass)
     for name, command in _COMMANDS.items():
-        app.command(name)(with_groups(command))
+        summary = (command.__doc__ or "").partition(". ")[0].removesuffix(".")
+        app.command(name, short_help=f"{summary}.")(with_groups(command))
     return app
 
 

@@ -13,6 +13,7 @@ from passes.cli.options import Comparing, Reading
 from passes.cli.source import Source, read_source
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import Array, GraphpassError, Model, ShapeAttr
+from passes.ir.shape import format_shape
 from passes.manager import Pipeline
 from passes.ops import infer_shapes
 from passes.trt.engine_node import find_engines
@@ -111,7 +112,9 @@ def tell(comparison: Comparison) -> None:
     if comparison.mismatch is not None:
         feeds = comparison.mismatch.trials[-1].feeds
         terminal.say(f"MISMATCH: {comparison.mismatch.description}")
-        terminal.say(f"inputs: {terminal.abridged([f'{key}{list(x.shape)}' for key, x in feeds.items()])}")
+        terminal.say(
+            f"inputs: {terminal.abridged([f'{key}{format_shape(x.shape)}' for key, x in feeds.items()])}"
+        )
     elif comparison.is_verified:
         terminal.say(
             f"verified: {terminal.counted(comparison.compared, 'output tensor')} agreed; "

@@ -60,7 +60,9 @@ class Rewriting:
     )
     plugin: Plugins = None
     force: Force = False
-    report: Annotated[Path | None, Option(metavar="FILE", help="Write a report: FILE.html to read, or FILE.json.")] = None
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a report: FILE.html to read, or FILE.json.")
+    ] = None
     verify: Annotated[
         bool, Option("--verify", help="Run both models first; on a mismatch name the pass and write nothing.")
     ] = False

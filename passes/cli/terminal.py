@@ -2,12 +2,14 @@
 
 import contextlib
 import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TextIO
 
 # Where standard error is no terminal, progress is a line now and then.
-_QUIET_SECONDS = 3.0
+_QUIET_SECONDS, _REMINDER_SECONDS = 3.0, 30.0
 _UNLIMITED_WIDTH = 10_000
 
 
@@ -68,15 +70,25 @@ def progress() -> Iterator[Callable[[str], None]]:
             yield lambda message: spinner.update(text=Text(printable(message)))
         return
 
+    latest, is_over = deque[str](maxlen=1), threading.Event()
+    reporter = threading.Thread(target=_report, args=(latest, is_over), daemon=True)
+    reporter.start()
+    try:
+        yield latest.append
+    finally:
+        is_over.set()
+        reporter.join()
+
+
+def _report(latest: deque[str], is_over: threading.Event) -> None:
+    """From a thread, since a step is known to be long only once it is under way."""
     start = last = time.monotonic()
-
-    def tell(message: str) -> None:
-        nonlocal last
-        if (now := time.monotonic()) - last >= _QUIET_SECONDS:
-            last = now
-            complain(f"[{now - start:.0f} s] {message}")
-
-    yield tell
+    told = None
+    while not is_over.wait(_QUIET_SECONDS):
+        now = time.monotonic()
+        if latest and (latest[0] != told or now - last >= _REMINDER_SECONDS):
+            told, last = latest[0], now
+            complain(f"[{now - start:.0f} s] {told}")
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -6,6 +6,8 @@ An operand is a name, which captures any value (the same name twice means the sa
 
 from __future__ import annotations
 
+import difflib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -13,6 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passes.ir import DType, Node, Value
+from passes.ir.opdefs import find_op, op_names
 from passes.ir.semantics import is_protected
 
 Captures: TypeAlias = dict[str, Any]
@@ -38,6 +41,10 @@ class Op:
         **attrs: Any,
     ) -> None:
         self.ops = tuple(ops.split("|"))
+        for op in self.ops:
+            # Such a pattern would never match, and say nothing. Other unknown ops may be the user's own.
+            if find_op(op) is None and (meant := _misspelt(op)):
+                warnings.warn(f"TensorFlow has no op {op!r}. Did you mean {meant!r}?", stacklevel=2)
         self._is_open = not operands or operands[-1] is ...
         self._operands = [operand for operand in operands if not isinstance(operand, EllipsisType)]
         self._name = name
@@ -111,6 +118,14 @@ def is_commutative(node: Node) -> bool:
         return node.output.dtype is not DType.STRING
     definition = node.definition
     return definition is not None and definition.is_commutative
+
+
+def _misspelt(op: str) -> str | None:
+    if not op[:1].isalpha():
+        return None
+    by_letters = {name.lower(): name for name in op_names()}
+    near = difflib.get_close_matches(op.lower().replace("_", ""), by_letters, n=1, cutoff=0.9)
+    return by_letters[near[0]] if near else None
 
 
 def _match(pattern: Pattern, value: Value, captures: Captures) -> Iterator[Captures]:

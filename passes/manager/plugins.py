@@ -20,6 +20,9 @@ def load_plugin(file_or_module: str) -> None:
     is_file = path.suffix == ".py" or len(path.parts) != 1
     if is_file and not path.is_file():
         raise GraphpassError(f"plugin {file_or_module!r}: there is no such file")
+    # As under `python FILE` or `python -m MODULE`, but last, so that nothing is shadowed.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         if is_file:
             _import_file(path.resolve())

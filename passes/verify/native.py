@@ -116,7 +116,6 @@ def _objects(model: Model, folder: Path | None) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def loaded_session(model: Model, folder: Path | None, with_grappler: bool = False) -> Iterator[Any]:
-    tf = tensorflow.library().compat.v1
     with (tensorflow.default_session if with_grappler else tensorflow.plain_session)() as session:
         if folder is not None or _needs_loader(model):
             with _saved(model, folder) as path:

@@ -1,5 +1,6 @@
 import io
 import os
+import queue
 import re
 import subprocess
 import sys
@@ -105,3 +106,12 @@ def test_list_shows_options_pipelines_and_plugins(graphpass, scratch_registry):
     out = graphpass("list").out
     assert "mine\n      depth: an integer; default 3" in out and "Pipelines:\n  default" in out
     assert "Example:" in graphpass("list", "cse").out
+
+
+def test_progress_in_a_log_tells_of_a_step_that_is_still_running(monkeypatch):
+    lines = queue.Queue()
+    monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(terminal, "complain", lines.put)
+    with terminal.progress() as progress:
+        progress("building")
+        assert re.fullmatch(r"\[\d+ s\] building", lines.get(timeout=60))

@@ -14,9 +14,16 @@ def test_a_file_loads_once_and_shadows_no_module(scratch_registry, tmp_path):
     assert hasattr(__import__("json"), "dumps")
 
 
-def test_a_module_loads_by_name(scratch_registry, tmp_path, monkeypatch):
+def test_a_file_may_import_its_neighbour(scratch_registry, tmp_path):
+    (tmp_path / "neighbour_of_a_plugin.py").write_text(PLUGIN.format("from-neighbour"))
+    (tmp_path / "plugin.py").write_text("import neighbour_of_a_plugin")
+    load_plugin(str(tmp_path / "plugin.py"))
+    assert str(Pipeline("from-neighbour")) == "from-neighbour"
+
+
+def test_a_module_in_the_working_folder_loads_by_name(scratch_registry, tmp_path, monkeypatch):
     (tmp_path / "passes_of_a_user.py").write_text(PLUGIN.format("from-module"))
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
     load_plugin("passes_of_a_user")
     assert str(Pipeline("from-module")) == "from-module"
 

@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 
 from passes import Const, Declined, Either, GraphpassError, Op, Pipeline, register_pass, rule
@@ -54,3 +56,10 @@ def test_a_declined_match_gives_its_reason_and_leaves_no_trace(scratch_registry)
 def test_a_rule_that_never_settles_is_stopped(scratch_registry):
     with pytest.raises(GraphpassError, match="do not settle"):
         applied(rule(Op("Abs", "x"))(lambda build, x: build.op("Abs", x)), chain("Abs"))
+
+
+def test_a_misspelt_op_warns_and_a_custom_one_does_not():
+    with pytest.warns(UserWarning, match="no op 'Sigmod'. Did you mean 'Sigmoid'"):
+        Op("Tanh|Sigmod", "x")
+    with warnings.catch_warnings(action="error"):
+        Op("RoiPooling", "x")

@@ -1,6 +1,8 @@
 // Draws the members of one group. Names only ever become text nodes.
 
 const BOX_WIDTH = 380;
+// What a name may take in a picture that would otherwise be too wide.
+const NARROW_NAME = 140;
 const LINE_HEIGHT = 17;
 const PADDING = 8;
 // Beyond this, the neighbours outside a group share one box on each side.
@@ -28,10 +30,10 @@ function widthOf([kind, text]) {
 }
 
 // A name keeps its end, which tells most; other text keeps its start.
-function shortened([kind, text]) {
+function shortened([kind, text], limit) {
   const cut = (length) => (kind === "name" ? `…${text.slice(-length)}` : `${text.slice(0, length)}…`);
   let shown = text;
-  for (let length = Math.min(text.length, 80); widthOf([kind, shown]) > BOX_WIDTH; length--) shown = cut(length);
+  for (let length = Math.min(text.length, 80); widthOf([kind, shown]) > limit; length--) shown = cut(length);
   return [kind, shown];
 }
 
@@ -80,7 +82,8 @@ function linesOf(item) {
   if (!item.members) {
     const type = item.role ? item.types?.[0] : item.types?.[0].match(/\[.+\]/)?.[0];
     const title = type ? `${item.op}  ${type}` : item.op;
-    return [["title", title], ["name", item.name], ...(item.reason ? wrapped("reason", item.reason, 3) : [])];
+    const remark = item.reason ?? item.precision;
+    return [["title", title], ["name", item.name], ...(remark ? wrapped("reason", remark, 3) : [])];
   }
   const left = item.nodes.filter((node) => node.reason);
   const size = [counted(item.nodes.length, "node"), item.detail, item.engines && counted(item.engines, "engine")];
@@ -91,8 +94,8 @@ function linesOf(item) {
   return lines;
 }
 
-function boxOf(item, kind, lines = linesOf(item)) {
-  lines = lines.map(shortened);
+function sizedBox(item, kind, lines, nameWidth) {
+  lines = lines.map((line) => shortened(line, line[0] === "name" ? nameWidth : BOX_WIDTH));
   const width = Math.max(70, ...lines.map(widthOf)) + 3 * PADDING;
   return { item, kind, lines, width, height: lines.length * LINE_HEIGHT + 1.5 * PADDING };
 }
@@ -103,7 +106,8 @@ function kindOf(item) {
 }
 
 // The boxes of a group's members and of its neighbours outside, and the edges among them.
-function sceneOf(group) {
+function sceneOf(group, nameWidth) {
+  const boxOf = (item, kind, lines = linesOf(item)) => sizedBox(item, kind, lines, nameWidth);
   const boxFor = new Map();
   const boxes = group.members.map((member) => {
     const box = boxOf(member, kindOf(member));
@@ -131,7 +135,8 @@ function sceneOf(group) {
       if (after.has(reader)) connect(boxFor.get(node), after.get(reader), !reader.reads.includes(node));
     }
   }
-  return { boxes: [...new Set(before.values()), ...boxes, ...new Set(after.values())], edges };
+  const all = [...new Set(before.values()), ...boxes, ...new Set(after.values())];
+  return { boxes: all, edges, ...layOut(all, edges) };
 }
 
 function pathOf(points) {
@@ -161,9 +166,9 @@ function drawBox(box, choose) {
   return drawn;
 }
 
-function draw(group, selected, choose) {
-  const { boxes, edges } = sceneOf(group);
-  const { width, height } = layOut(boxes, edges);
+function draw(group, selected, choose, room) {
+  const roomy = sceneOf(group, BOX_WIDTH);
+  const { boxes, edges, width, height } = roomy.width > room ? sceneOf(group, NARROW_NAME) : roomy;
   const tip = { id: "tip", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: 90 };
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}` }, svg("marker", tip, svg("path", { d: "M0,0 8,4 0,8z" })));
   for (const edge of edges) {

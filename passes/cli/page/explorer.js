@@ -3,6 +3,8 @@
 const MAX_LISTED = 50;
 // A wide picture shrinks to fit, but no further than this, so that it can still be read.
 const MIN_FIT = 0.7;
+// Names stay whole in a picture that fits at this scale.
+const MAX_SQUEEZE = 0.85;
 const byId = (id) => document.getElementById(id);
 const canvas = byId("canvas");
 // Every node and group, by the number that its address has.
@@ -63,6 +65,7 @@ function nodeDetails(node) {
     html("code", "", node.name),
     ...(node.reason ? [html("p", "note", `Left to TensorFlow: ${node.reason}`)] : []),
     ...listed("Engine", node.inEngine && [node.inEngine]),
+    ...listed("Precision", node.precision && [node.precision]),
     ...listed("Device", node.device && [node.device]),
     ...listed("Gives", node.types),
     ...listed("Calls", called, (graph) => [link(graph, graph.name)]),
@@ -99,9 +102,9 @@ function show(item) {
   const isNew = group !== view.group;
   const { scrollLeft, scrollTop } = canvas;
   const hadFocus = canvas.contains(document.activeElement);
-  Object.assign(view, { group }, draw(group, item, choose));
+  Object.assign(view, { group }, draw(group, item, choose, canvas.offsetWidth / MAX_SQUEEZE));
   canvas.replaceChildren(view.picture);
-  zoom(isNew ? Math.max(MIN_FIT, Math.min(1, canvas.clientWidth / view.width)) : view.scale);
+  zoom(isNew ? Math.max(MIN_FIT, Math.min(1, (canvas.offsetWidth - MARGIN) / view.width)) : view.scale);
   canvas.scrollTo(scrollLeft, isNew ? 0 : scrollTop);
   const target = canvas.querySelector(".selected") ?? canvas.querySelector(".box");
   if (target) reveal(target, isNew);
@@ -147,7 +150,7 @@ function start() {
   for (const button of document.querySelectorAll("[data-engine], [data-node]")) {
     const { engine } = button.dataset;
     button.addEventListener("click", () => {
-      const item = items.find((each) => (engine ? each.engine === engine : each.reason && each.name === button.textContent));
+      const item = items.find((each) => (engine ? each.engine === engine : (each.reason || each.precision) && each.name === button.textContent));
       if (item) choose(item);
       byId("graph").scrollIntoView();
     });

@@ -65,7 +65,10 @@ class _Picture:
 
     def describe(self, reasons: Mapping[tuple[str, str], list[str]]) -> Json:
         nodes = [self._node(node) for node in self._numbers]
+        precisions = {name: _precisions(engine) for name, engine in self._engines.items()}
         for (node, engine), entry in zip(self._engine_of.items(), nodes):
+            if engine is not None and (precision := precisions.get(engine, {}).get(node.name)):
+                entry["precision"] = printable(precision)
             if engine is None and (found := reasons.get((node.written_op, node.name))):
                 # The report does not tell apart namesakes in different functions.
                 entry["reason"] = printable("; or ".join(dict.fromkeys(found)))
@@ -79,7 +82,7 @@ class _Picture:
             "name": printable(node.attrs["name"] if node.op == RETVAL and node.graph.name else node.name),
             "op": _BOUNDARY_NAMES.get(node.op) or printable(node.written_op),
             "role": "input" if is_input else "output" if node.is_pinned or node.op == RETVAL else "",
-            "types": [_type(value) for value in node.outputs],
+            "types": [_type(value) for value in (node.inputs if node.op == RETVAL else node.outputs)],
             "reads": self._drawn([value.node for value in inputs]),
             "waits": self._drawn(waits),
             "constants": [_type(value) for value in inputs if value.node not in self._numbers],
@@ -146,6 +149,14 @@ def _is_drawn(node: Node) -> bool:
 def _type(value: Value) -> str:
     dims = ShapeAttr.of(value.shape).dims
     return f"{value.dtype}{'' if dims is None else format_shape(dims)}"
+
+
+def _precisions(engine: Json) -> dict[str, str]:
+    """By node name, where there is more to say than the engine's precision."""
+    kept = {
+        name: f"{each['precision']}: {each['reason']}" for each in engine["kept"] for name in each["nodes"]
+    }
+    return dict.fromkeys(engine["int8_nodes"], "int8") | kept
 
 
 def _detail(engine: Json | None) -> str:

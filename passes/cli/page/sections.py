@@ -18,6 +18,7 @@ def body(report: Json, title: str) -> Markup:
         "Graph": _picture("engines" in report),
         "Engines": _engines(report.get("engines", ())),
         "Left to TensorFlow": _unconverted(report.get("unconverted", ())),
+        "Kept wider": _kept(report.get("engines", ())),
         "Passes": _passes(report),
         "Ops": _ops(report["ops_before"], report["ops_after"]),
     }
@@ -82,7 +83,7 @@ def _engines(engines: Sequence[Json]) -> Markup:
     rows = [
         (
             element("button", engine["name"], class_="link", data_engine=engine["name"]),
-            engine["precision"],
+            joined(engine["precision"], _quantized(engine)),
             len(engine["nodes"]),
             joined(f"{engine['share']:.1%}", _bar(engine["share"], "engine")),
             ports(engine["inputs"]),
@@ -96,13 +97,28 @@ def _engines(engines: Sequence[Json]) -> Markup:
     return table(headings, rows) if rows else Markup()
 
 
-def _unconverted(entries: Sequence[Json]) -> Markup:
-    def links(names: Sequence[str]) -> Markup:
-        shown = [element("button", name, class_="link", data_node="") for name in names[:_SHOWN_NODES]]
-        return _lines([*shown, *names[_SHOWN_NODES:]], _SHOWN_NODES)
+def _quantized(engine: Json) -> Markup:
+    count = len(engine["int8_nodes"])
+    return element("div", f"{count:,} quantized", class_="faint") if count else Markup()
 
-    rows = [(each["op"], len(each["nodes"]), each["reason"], links(each["nodes"])) for each in entries]
+
+def _unconverted(entries: Sequence[Json]) -> Markup:
+    rows = [(each["op"], len(each["nodes"]), each["reason"], _links(each["nodes"])) for each in entries]
     return table(["Op", "Nodes>", "Reason", "Such as"], rows) if rows else Markup()
+
+
+def _kept(engines: Sequence[Json]) -> Markup:
+    rows = [
+        (engine["name"], each["precision"], len(each["nodes"]), each["reason"], _links(each["nodes"]))
+        for engine in engines
+        for each in engine["kept"]
+    ]
+    return table(["Engine", "Precision", "Nodes>", "Reason", "Such as"], rows) if rows else Markup()
+
+
+def _links(names: Sequence[str]) -> Markup:
+    shown = [element("button", name, class_="link", data_node="") for name in names[:_SHOWN_NODES]]
+    return _lines([*shown, *names[_SHOWN_NODES:]], _SHOWN_NODES)
 
 
 def _passes(report: Json) -> Markup:

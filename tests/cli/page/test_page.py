@@ -19,7 +19,7 @@ LEGIBILITY = """{
     const lines = [...document.querySelectorAll(".box text")];
     [
         boxes.filter((a, index) => boxes.slice(0, index).some((b) => meet(a, b))).length,
-        lines.filter((line) => bounds(line).right > bounds(line.parentNode.querySelector("rect")).right).length,
+        lines.filter((line) => bounds(line).right > bounds(line.parentNode.children[1]).right).length,
         Math.min(...lines.map((line) => bounds(line).height)),
     ];
 }"""
