@@ -1,1 +1,0 @@
-from tests.registry import scratch_registry  # noqa: F401
