@@ -78,9 +78,9 @@ def fold_constants(
 
     Results are TensorFlow's bit for bit, except that transcendental functions and floating-point sums are
     computed in double precision and may differ in the last few places (of the terms, for a sum); those are
-    left alone where the result is then rounded or compared. An op that would fail, or whose answer depends
-    on the platform, stays. So do ops with state and ops that quantize weights. The report names each op
-    that stays for want of a kernel.
+    left alone where the result is then rounded or compared, and so are sums that cancel or are very long.
+    An op that would fail, or whose answer depends on the platform, stays. So do ops with state and ops that
+    quantize weights. The report names each op that stays for want of a kernel.
 
     Example: `x * Transpose(w)` becomes `x * w2`, where `w2` holds the transposed weights.
     """

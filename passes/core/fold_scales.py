@@ -121,7 +121,8 @@ def fold_scales(model: Model, context: Context) -> None:
     A chain before or after a float32 or float64 op with constant weights becomes new weights and one
     bias. This is the only default pass that changes rounding, and with it where a sum overflows. It
     leaves alone a result that has other readers, a shift that would reach zero padding, a large shift
-    of the input, large weights that are shared, and any fold whose weights would not be finite.
+    or a tiny scale of the input, large weights that are shared, and any fold whose weights would not be
+    finite.
 
     Example: `Relu(FusedBatchNormV3(Conv2D(x, w), ...))` becomes `Relu(BiasAdd(Conv2D(x, w2), b))`.
     """

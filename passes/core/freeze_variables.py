@@ -11,6 +11,9 @@ def freeze_variables(model: Model, context: Context) -> None:
     """Turn each stored variable that no signature, init op or endpoint can change into a constant.
 
     Works through calls, branches and loops. What only training needs is dropped; other state stays.
+    Results stay the same.
+
+    Example: `MatMul(x, ReadVariableOp(kernel))` becomes `MatMul(x, w)`, with `w` from the checkpoint.
     """
     frozen = freeze(model, model.origin.meta if isinstance(model.origin, Source) else None)
     for name in frozen.names:

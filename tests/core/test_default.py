@@ -95,6 +95,15 @@ def after(source, value):
         "pad before a pool",
         lambda image: tf.nn.max_pool2d(tf.pad(image - 9, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 1, "VALID"),
     ),
+    (
+        "pad before windows with gaps in 3-D",
+        lambda image: tf.nn.conv3d(
+            tf.pad(image[None], [[0, 0], [1, 1], [0, 0], [0, 0], [0, 0]]),
+            whole_numbers(3, 1, 1, 4, 2),
+            [1, 1, 3, 3, 1],
+            "VALID",
+        ),
+    ),
     ("shift before padding", lambda image: convolve(image + 2, 3, 3, 4, 2, padding="SAME")),
     (
         "pad before groups",

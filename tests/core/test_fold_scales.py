@@ -81,6 +81,23 @@ def test_a_chain_after_a_layer_becomes_weights_and_one_bias(name):
     assert result.ops["BiasAdd"] == (name not in ("einsum", "grouped conv"))
 
 
+@pytest.mark.parametrize("has_gamma", [False, True])
+def test_the_batch_norm_of_tensorflow_0_folds(has_gamma):
+    graph = Traced(lambda x: batch_norm(conv(x)), x=IMAGE)
+    [node] = [node for node in graph.graph_def.node if node.op == "FusedBatchNormV3"]
+    node.op, (x, gamma, beta, mean, variance) = "BatchNormWithGlobalNormalization", node.input
+    node.input[:] = x, mean, variance, beta, gamma
+    node.attr.clear()
+    node.attr["T"].type = tf.float32.as_datatype_enum
+    node.attr["variance_epsilon"].f, node.attr["scale_after_normalization"].b = 0.25, has_gamma
+    graph.graph_def.versions.producer = 8
+    assert node.op not in graph.rewrite("fold-scales", rtol=1e-4, atol=1e-4).ops
+
+
+def test_a_tiny_scale_of_a_huge_input_stays():
+    assert fold(lambda x: (x * 1e-30) @ (numbers(3, 5) * 1e-20) * 1e20, ROWS * 1e30).ops["Mul"] == 1
+
+
 def test_batch_norm_folds_with_an_unknown_batch_into_the_form_that_tensorflow_fuses():
     result = fold(lambda x: tf.nn.relu(batch_norm(conv(x))), IMAGE, {"x": [None, None, None, 3]})
     [relu] = result.model.graph.find("Relu")

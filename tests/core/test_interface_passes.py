@@ -1,12 +1,21 @@
 """set-shapes, bind-inputs, extract, strip-debug and strip-devices."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import passes
 from passes.core.set_shapes import fix_input_shapes
 from passes.ir import GraphpassError
+from passes.ir.guards import guard_of
+from passes.testing import Tolerance, graphs
+from passes.verify.native import fetch
+from passes.verify.subject import Rejected
+from passes.verify.tolerance import difference
 from tests.graphs import Traced, assert_same, v1_control_flow
 
 X = np.float32([[1, 2, 3], [4, 5, 6]])
@@ -121,3 +130,40 @@ def test_strip_devices_clears_devices_and_colocations():
     model = rewritten(graph, "strip-devices")
     assert not any(node.device or "_class" in node.attrs for node in model.graph)
     assert_same(graph.run(model)[0], X * X)
+
+
+def assert_gives(graph, pipeline, known, wanted):
+    """The rewritten graph, fed from `known` what it still takes, gives `wanted`."""
+    model = rewritten(graph, pipeline)
+    results = fetch(model, {name: known[name] for name in model.graph.inputs}, graph.outputs)
+    assert not isinstance(results, Rejected), results
+    assert not any(difference(wanted[name], results[name], Tolerance(0)) for name in graph.outputs)
+    return model
+
+
+def accepted(graph, *names):
+    results = fetch(graph.load(), graph.feeds[0], [*graph.outputs, *names])
+    assume(not isinstance(results, Rejected))
+    return results
+
+
+@given(graphs(special_values=False))
+def test_a_bound_input_gives_the_results_of_a_fed_one(graph):
+    name, array = list(graph.feeds[0].items())[-1]
+    pipeline = f'bind-inputs{{inputs=[{name}],values=["{json.dumps(array.tolist())}"]}},simplify-branches'
+    assert name not in assert_gives(graph, pipeline, graph.feeds[0], accepted(graph)).graph.inputs
+
+
+@given(graphs(), st.data())
+def test_an_extracted_graph_gives_the_same_results_from_its_cut(graph, data):
+    model = graph.load()
+    plain = [node for node in model.graph if len(node.outputs) == 1 and not guard_of(node).matters]
+    cut = data.draw(st.sampled_from([node.output.name for node in plain if node.output.dtype.has_numpy]))
+    results = accepted(graph, cut)
+    assert_gives(graph, f"extract{{inputs=[{cut}]}}", {**graph.feeds[0], **results}, results)
+
+
+@given(graphs(ops=["Assert", "CheckNumerics"], special_values=False))
+def test_stripped_graphs_keep_the_results_for_inputs_that_pass(graph):
+    model = assert_gives(graph, "strip-debug,strip-devices", graph.feeds[0], accepted(graph))
+    assert not any(each.find("Assert", "CheckNumerics") for each in model.graphs)

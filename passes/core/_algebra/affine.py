@@ -14,10 +14,15 @@ from passes.ir import Array, Node, Value, is_pure
 from passes.ir.shape import static
 
 BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+# What TensorFlow 0.x wrote. It has no training mode, and its channels come last.
+_OLD_BATCH_NORM = "BatchNormWithGlobalNormalization"
+_PER_FEATURE = BATCH_NORMS | {_OLD_BATCH_NORM, "BiasAdd", "BiasAddV1"}
 _ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div"})
 _RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims"})
 # W(x + t) as Wx + Wt cancels badly when x lies near a large -t, as a year or a timestamp does.
 _LARGEST_INPUT_SHIFT = 16.0
+# An input that is scaled down further may be huge, and weights that underflow would lose it.
+_SMALLEST_INPUT_SCALE = 2.0**-40
 
 
 class Affine(NamedTuple):
@@ -93,7 +98,8 @@ def chain_before(linear: Linear, may_scale: bool) -> Chain:
         if step is None or (step.scales and not may_scale) or (step.shifts and not may_shift):
             break
         affine, value = step.then(chain.affine), node.inputs[position]
-        if np.abs(affine.shift).max() > _LARGEST_INPUT_SHIFT:
+        least = np.abs(affine.scale).min(where=affine.scale != 0, initial=1)
+        if np.abs(affine.shift).max() > _LARGEST_INPUT_SHIFT or least < _SMALLEST_INPUT_SCALE:
             break
         chain.extend(node, value, affine, moves)
     return chain
@@ -103,7 +109,7 @@ def affine_step(node: Node, position: int, channels: Channels) -> Affine | None:
     """What the node does to its input at `position`, if that is to scale and shift each channel."""
     if node.op in _ARITHMETIC:
         terms = _arithmetic(node, position)
-    elif position == 0 and (node.op in ("BiasAdd", "Neg") or node.op in BATCH_NORMS):
+    elif position == 0 and (node.op == "Neg" or node.op in _PER_FEATURE):
         terms = (np.array(-1.0), np.array(0.0)) if node.op == "Neg" else _per_feature(node)
     else:
         return None
@@ -116,10 +122,17 @@ def affine_step(node: Node, position: int, channels: Channels) -> Affine | None:
 def batch_norm_terms(node: Node) -> tuple[Array, Array] | None:
     """The scale and shift of a batch normalization that uses constant statistics."""
     arrays = [array.astype(np.float64) for value in node.inputs[1:] if (array := value.constant) is not None]
-    if node.attr("is_training") or len(arrays) != 4 or {each.shape for each in arrays} != {(arrays[0].size,)}:
+    if len(arrays) != 4 or {each.shape for each in arrays} != {(arrays[0].size,)}:
         return None
-    gamma, beta, mean, variance = arrays
-    scale = gamma / np.sqrt(variance + node.attr("epsilon"))
+    if node.op == _OLD_BATCH_NORM:
+        mean, variance, beta, gamma = arrays
+        spread = np.sqrt(variance + node.attr("variance_epsilon"))
+        scale = (gamma if node.attr("scale_after_normalization") else 1) / spread
+    elif node.attr("is_training"):
+        return None
+    else:
+        gamma, beta, mean, variance = arrays
+        scale = gamma / np.sqrt(variance + node.attr("epsilon"))
     return scale, beta - mean * scale
 
 
@@ -138,7 +151,7 @@ def _arithmetic(node: Node, position: int) -> tuple[Array, Array] | None:
 
 def _per_feature(node: Node) -> tuple[Array, Array] | None:
     """The terms of a BiasAdd or a batch normalization, shaped to broadcast as the op does."""
-    if node.op in BATCH_NORMS:
+    if not node.op.startswith("BiasAdd"):
         terms = batch_norm_terms(node)
     else:
         bias = node.inputs[1].constant
@@ -146,7 +159,7 @@ def _per_feature(node: Node) -> tuple[Array, Array] | None:
     shape = node.inputs[0].shape
     if terms is None or shape is None or len(shape) < 2:
         return None
-    axis = 1 if node.attr("data_format").startswith("NC") else len(shape) - 1
+    axis = 1 if node.attr("data_format", "NHWC").startswith("NC") else len(shape) - 1
     if shape[axis] != terms[0].size:
         return None
     aligned = (terms[0].size,) + (1,) * (len(shape) - 1 - axis)

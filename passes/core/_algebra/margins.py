@@ -22,7 +22,9 @@ def padding_attrs(
         return {"padding": "VALID"}
     kernel, strides = convolution.inputs[1].shape or (), convolution.attr("strides")
     same = [_same(shape[axis], size, strides[axis], dilations[axis]) for axis, size in zip(axes, kernel)]
-    if same == margins[axes].tolist():
+    # With SAME, TensorFlow's Conv3D on a CPU shifts windows that leave gaps between them.
+    leaves_gaps = any(isinstance(size, int) and strides[axis] > size for axis, size in zip(axes, kernel))
+    if same == margins[axes].tolist() and not (leaves_gaps and convolution.op == "Conv3D"):
         return {"padding": "SAME"}
     if convolution.op != "Conv2D":
         # Conv3D has no explicit padding, and with oneDNN a depthwise one and a bias abort TensorFlow.
