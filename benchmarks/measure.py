@@ -41,7 +41,9 @@ def run_module(module: str, *arguments: object, timeout: float = 3600) -> Finish
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         command = [sys.executable, "-m", module, *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | {"COLUMNS": "160"})
+        # Installed packages have their bytecode, so compiling them again must count against nobody.
+        variables = os.environ | {"COLUMNS": "160", "PYTHONDONTWRITEBYTECODE": ""}
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
         watchdog = threading.Timer(timeout, process.kill)
         watchdog.daemon = True
         watchdog.start()

@@ -7,34 +7,38 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+import mmap
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bindings import MissingExtraError
+from bindings import MissingExtraError, numpy_types
 
 Profile = Mapping[str, Sequence[Sequence[int]]]
 """The smallest, the most common and the largest shape of each input, by name."""
 
 _FULL, _RTX = "tensorrt", "tensorrt_rtx"
 _MAX_KEPT_MESSAGES = 100
-_DTYPE_NAMES: dict[np.dtype[Any], str] = {
-    np.dtype(np.float32): "FLOAT",
-    np.dtype(np.float16): "HALF",
-    np.dtype(ml_dtypes.bfloat16): "BF16",
-    np.dtype(ml_dtypes.float8_e4m3fn): "FP8",
-    np.dtype(np.int8): "INT8",
-    np.dtype(np.uint8): "UINT8",
-    np.dtype(np.int32): "INT32",
-    np.dtype(np.int64): "INT64",
-    np.dtype(np.bool_): "BOOL",
+_STREAMED_BYTES = 2**29
+_DTYPE_NAMES = {
+    "float32": "FLOAT",
+    "float16": "HALF",
+    "bfloat16": "BF16",
+    "float8_e4m3fn": "FP8",
+    "int8": "INT8",
+    "uint8": "UINT8",
+    "int32": "INT32",
+    "int64": "INT64",
+    "bool": "BOOL",
 }
 _NUMPY_DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
+# A type's name is worked out afresh each time, which is slow.
+_name = functools.cache(str)
 
 
 class BuildError(Exception):
@@ -93,11 +97,6 @@ def builds_without_gpu() -> bool:
     return is_rtx()
 
 
-def builds_data_dependent_shapes() -> bool:
-    """Whether non-zero and non-maximum suppression layers build."""
-    return not is_rtx()
-
-
 def normalization_layer() -> str:
     """What follows `add_` in the name of the method that adds a normalization."""
     return (
@@ -108,21 +107,21 @@ def normalization_layer() -> str:
 
 
 def has_dtype(dtype: DTypeLike) -> bool:
-    return np.dtype(dtype) in _DTYPE_NAMES
+    return _name(np.dtype(dtype)) in _DTYPE_NAMES
 
 
 def dtype_of(dtype: DTypeLike) -> Any:
     """TensorRT's `DataType` for a NumPy dtype; ValueError if it has none."""
     if not has_dtype(dtype):
         raise ValueError(f"TensorRT has no {np.dtype(dtype)}")
-    return getattr(library().DataType, _DTYPE_NAMES[np.dtype(dtype)])
+    return getattr(library().DataType, _DTYPE_NAMES[_name(np.dtype(dtype))])
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """The NumPy dtype for a `DataType`; ValueError for those of under a byte."""
     if dtype.name not in _NUMPY_DTYPES:
         raise ValueError(f"TensorRT's {dtype.name} has no NumPy dtype")
-    return _NUMPY_DTYPES[dtype.name]
+    return numpy_types.named(_NUMPY_DTYPES[dtype.name])
 
 
 def dims(value: Any) -> tuple[int, ...] | None:
@@ -255,11 +254,34 @@ class Network:
         for profile in profiles:
             if config.add_optimization_profile(self._profile(profile)) < 0:
                 raise _failure("TensorRT refused a profile")
-        plan = self._builder.build_serialized_network(self.definition, config)
+        is_large = sum(array.nbytes for array in self._arrays.values()) >= _STREAMED_BYTES
+        if is_large and hasattr(self._builder, "build_serialized_network_to_stream"):
+            plan = self._build_into_file(config)
+        else:
+            plan = self._builder.build_serialized_network(self.definition, config)
         if plan is None:
             raise _failure("TensorRT gave no plan and no reason")
         take_errors()
         return plan
+
+    def _build_into_file(self, config: Any) -> memoryview | None:
+        """A mapped temporary file spares one of the three copies of the weights that a build holds."""
+        failures: list[OSError] = []
+
+        class Writer(library().IStreamWriter):  # type: ignore[misc]
+            def write(self, data: bytes) -> int:
+                try:
+                    return file.write(data)
+                except OSError as error:
+                    failures.append(OSError(error.errno, error.strerror, tempfile.gettempdir()))
+                    return -1
+
+        with tempfile.TemporaryFile() as file:
+            is_built = self._builder.build_serialized_network_to_stream(self.definition, config, Writer())
+            if failures:
+                raise failures[0]
+            file.flush()
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if is_built else None
 
     def _profile(self, shapes: Profile) -> Any:
         profile = self._builder.create_optimization_profile()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bindings import numpy_types
 from passes.ir.errors import GraphpassError
 
 Array: TypeAlias = NDArray[Any]
@@ -60,6 +60,8 @@ class DType(IntEnum):
         if resolved.kind in "OSU":
             return cls.STRING
         if resolved not in _FROM_NUMPY:
+            if numpy_types.is_bfloat16(resolved):
+                return cls.BFLOAT16
             raise GraphpassError(f"TensorFlow has no type for NumPy's {resolved}")
         return _FROM_NUMPY[resolved]
 
@@ -77,12 +79,14 @@ class DType(IntEnum):
 
     @property
     def has_numpy(self) -> bool:
-        return self in _TO_NUMPY
+        return self in _TO_NUMPY or self is DType.BFLOAT16
 
     @property
     def numpy(self) -> np.dtype[Any]:
         """Strings are objects that hold bytes; quantized types are their plain integers."""
         if self not in _TO_NUMPY:
+            if self is DType.BFLOAT16:
+                return numpy_types.named("bfloat16")
             raise GraphpassError(f"NumPy cannot hold values of type {self}")
         return _TO_NUMPY[self]
 
@@ -108,6 +112,5 @@ _QUANTIZED: dict[DType, np.dtype[Any]] = {
 }
 _SPECIAL = {DType.UNKNOWN, DType.STRING, DType.BFLOAT16, DType.RESOURCE, DType.VARIANT, *_QUANTIZED}
 _PLAIN: dict[DType, np.dtype[Any]] = {dtype: np.dtype(str(dtype)) for dtype in DType if dtype not in _SPECIAL}
-_PLAIN[DType.BFLOAT16] = np.dtype(ml_dtypes.bfloat16)
 _TO_NUMPY = {**_PLAIN, **_QUANTIZED, DType.STRING: np.dtype(object)}
 _FROM_NUMPY = {numpy: dtype for dtype, numpy in _PLAIN.items()}

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from bindings.numpy_types import is_bfloat16
 from passes.ir import Array, Node
 from passes.ops.registry import ElementRule, Elements, Kernel, approximate_ops, kernel, require
 from passes.ops.sizes import array_of, elements_of
@@ -15,7 +15,6 @@ from passes.ops.sizes import array_of, elements_of
 # A product that takes more would hold up the optimizer for seconds.
 MAX_MULTIPLICATIONS = 2**30
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 # The least normal number by the size of its type; bfloat16 has the range of float32.
 _TINY = {2: 2.0**-126, 4: 2.0**-126, 8: 2.0**-1022}
 # TensorFlow has no kernel that broadcasts over more axes.
@@ -27,7 +26,7 @@ _MAX_CANCELLATION, _MAX_TERMS = 64, 1 << 13
 
 def kind(x: Array) -> str:
     """NumPy's letter for the kind of type, with bfloat16 among the floats."""
-    return "f" if x.dtype == _BFLOAT16 else x.dtype.kind
+    return "f" if is_bfloat16(x.dtype) else x.dtype.kind
 
 
 def compact(x: Array) -> Array:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from bindings import numpy_types
 from passes.ir import Array, Node
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic
@@ -16,17 +16,12 @@ WIDEN = "_EngineWiden"
 
 FLOAT32 = np.dtype(np.float32)
 _FLOAT16 = np.dtype(np.float16)
-_LOW: dict[str, np.dtype[Any]] = {
-    "fp32": FLOAT32,
-    "fp16": _FLOAT16,
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "int8": _FLOAT16,
-}
+_LOW = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "float16"}
 
 
 def narrow_type(precision: str) -> np.dtype[Any]:
     """What stands for float32 in an engine of that precision, wherever it safely can."""
-    return _LOW[precision]
+    return numpy_types.named(_LOW[precision])
 
 
 def lacks_layer(node: Node, precision: str) -> bool:
@@ -63,5 +58,5 @@ def largest_magnitude(array: Array) -> float:
 
 def is_in_range(largest: float, dtype: np.dtype[Any]) -> bool:
     """False if a tensor of that largest magnitude would overflow the type, or be as tiny as an epsilon."""
-    limits = ml_dtypes.finfo(dtype)
+    limits = numpy_types.float_limits(dtype)
     return largest == 0 or float(limits.smallest_normal) <= largest <= float(limits.max)

@@ -4,11 +4,10 @@ import math
 import sys
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bindings import cuda
+from bindings import cuda, numpy_types
 from passes.ir.errors import GraphpassError
 
 if TYPE_CHECKING:
@@ -90,7 +89,7 @@ class DeviceArray:
 def dtype_of_interface(interface: dict[str, Any]) -> np.dtype[Any]:
     typestr = interface["typestr"]
     # NumPy's type string for bfloat16 says only "two bytes".
-    return np.dtype(ml_dtypes.bfloat16 if typestr[1:] == "V2" else typestr)
+    return numpy_types.named("bfloat16" if typestr[1:] == "V2" else typestr)
 
 
 def borrow(queue: "Queue", owner: object, interface: dict[str, Any]) -> DeviceArray:
