@@ -81,7 +81,7 @@ def _liveness(order: Sequence[Node]) -> dict[Node, frozenset[Hashable]]:
             conditions[node] = frozenset([node]) if shared is None else shared
         else:
             awaited = [*map(of_value, node.inputs), *(conditions[each] for each in node.control_inputs)]
-            conditions[node] = awaited[0].union(*awaited[1:]) if len(awaited) > 1 else awaited[0]
+            conditions[node] = awaited[0] if len(awaited) == 1 else _ALWAYS_LIVE.union(*awaited)
     return conditions
 
 
