@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from passes.ir import Function, FunctionRef, Node, ShapeAttr, Value
 from passes.trt.network.translate import SHAPE_OPS
 
+# A call runs Grappler on its function whatever the session says, and two of Grappler's passes change
+# results. This is a serialized ConfigProto with arithmetic_optimization and constant_folding off.
+_WITHOUT_INEXACT_REWRITES = bytes.fromhex("5206 5204 1802 3802")
+
 
 @dataclass
 class Segment:
@@ -96,10 +100,15 @@ def substitute(segment: Segment, function: Function, renamed: dict[Value, Value]
     graph, members = segment.nodes[0].graph, set(segment.nodes)
     inputs = [renamed.get(value, value) for value in segment.inputs]
     controls = [each for node in (*_constants(segment), *segment.nodes) for each in node.control_inputs]
+    attrs = {
+        "f": FunctionRef(function.name),
+        "Tout": [value.dtype for value in segment.outputs],
+        "config_proto": _WITHOUT_INEXACT_REWRITES,
+    }
     call = graph.add(
         "PartitionedCall",
         inputs,
-        {"f": FunctionRef(function.name), "Tout": [value.dtype for value in segment.outputs]},
+        attrs,
         name=function.name,
         control_inputs=[each for each in controls if each not in members],
         device=segment.nodes[0].device,
