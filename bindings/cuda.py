@@ -134,6 +134,13 @@ class Graph:
         device.release_with(self, device.api.cuGraphExecDestroy, executable)
 
 
+class StreamHandle(int):
+    """A stream's address, which also speaks the protocol by which CuPy and cuda.core take a stream."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
 class Stream:
     """A stream that does not synchronize with the default one. Make it outside `with device:` or in."""
 

@@ -1,4 +1,7 @@
 import json
+import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -11,6 +14,23 @@ def gpu():
         return Queue()
     except NoGpuError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def memory_in_use(gpu):
+    """Gives this process's bytes on the GPU. Where a container hides them, it gives every process's."""
+
+    def measure():
+        if shutil.which("nvidia-smi"):
+            query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+            lines = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+            own = [line.split(", ")[1] for line in lines if line.startswith(f"{os.getpid()}, ")]
+            if len(own) == 1 and own[0].isdigit():
+                return int(own[0]) << 20
+        with gpu.device:
+            return gpu.device.bytes_in_use()
+
+    return measure
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ def test_compiled_kernels_load_again_and_junk_is_ignored(engine, plan):
         check(Engine(plan, kernels=blob), batch(2))
 
 
-def test_threads_with_more_shapes_than_graphs_keep_memory_flat(gpu, plan):
+def test_threads_with_more_shapes_than_graphs_keep_memory_flat(gpu, memory_in_use, plan):
     engine = Engine(plan, max_graphs=4)
 
     def call(seed):
@@ -142,6 +142,5 @@ def test_threads_with_more_shapes_than_graphs_keep_memory_flat(gpu, plan):
     with ThreadPoolExecutor(8) as pool:
         for calls in (500, 2000):
             list(pool.map(call, range(calls)))
-            with gpu.device:
-                used.append(gpu.device.bytes_in_use())
+            used.append(memory_in_use())
     assert used[1] <= used[0]

@@ -57,7 +57,7 @@ def serve(model, **options):
     return served, served.signatures["serving_default"]
 
 
-def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu, figures):
+def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu, memory_in_use, figures):
     served, signature = serve(chain("engine", "engine", batches=[(1, 8, 32)]))
 
     def call(seed):
@@ -69,21 +69,20 @@ def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu, figures):
     with ThreadPoolExecutor(8) as pool:
         for calls in (500, 5000, 5000):
             list(pool.map(call, range(calls)))
-            with gpu.device:
-                used.append(gpu.device.bytes_in_use())
+            used.append(memory_in_use())
     figures(threads=8, calls=[500, 5500, 10500], device_bytes=used)
     assert max(used) == used[0]
     assert str(served.statistics) == "21000 engine calls"
 
 
-def test_evicted_engines_give_their_memory_back_and_reload_from_disk(gpu, tmp_path):
+def test_evicted_engines_give_their_memory_back_and_reload_from_disk(memory_in_use, tmp_path):
     served, signature = serve(chain("engine"), max_cached_engines=1, cache_dir=tmp_path)
     used = []
-    for size in [1, 2] * 8:
-        assert_array_equal(signature(x=batch(size))["y"], scaled(batch(size)))
-        with gpu.device:
-            used.append(gpu.device.bytes_in_use())
-    assert used[-1] <= used[3]
+    for rounds in (2, 6):
+        for size in [1, 2] * rounds:
+            assert_array_equal(signature(x=batch(size))["y"], scaled(batch(size)))
+        used.append(memory_in_use())
+    assert used[1] <= used[0]
     assert (served.statistics.builds, served.statistics.disk_hits) == (2, 14)
     assert len(list(tmp_path.glob("*.kernels"))) == 2 * tensorrt.is_rtx()
 
@@ -134,7 +133,7 @@ def test_a_plugin_written_with_cupy():
 
         @plugin.implementation
         def cumulate(x, *, outputs, stream):
-            with cupy.cuda.ExternalStream(stream):
+            with cupy.cuda.Stream.from_external(stream):
                 cupy.cumsum(cupy.asarray(x), axis=1, out=cupy.asarray(outputs[0]))
 
         _, signature = serve(chain("engine", "Cumulate", "engine"))

@@ -92,7 +92,7 @@ class PluginNode:
         if (implementation := self.plugin.on_device) is not None:
             attributes = attributes_for(implementation, self._node)
             return lambda job, inputs, outputs, known: implementation(
-                *inputs, outputs=tuple(outputs), stream=job.stream.handle, **attributes
+                *inputs, outputs=tuple(outputs), stream=cuda.StreamHandle(job.stream.handle), **attributes
             )
         if (make_kernel := self.plugin.make_kernel) is None:
             raise Unsupported(f"plugin {self.plugin.op} has neither an implementation nor a kernel")

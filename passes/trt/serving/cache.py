@@ -10,6 +10,7 @@ from typing import Any
 
 from bindings import tensorrt
 from passes.ir import GraphpassError
+from passes.trt.digest import segment_digest
 from passes.trt.engine_node import EngineNode, Plan
 from passes.trt.runtime import PlanError
 from passes.trt.runtime.arrays import Shape
@@ -154,7 +155,7 @@ class EngineCache:
 
     @functools.cached_property
     def _digest(self) -> str:
-        return keys.segment_digest(self._node.function)
+        return segment_digest(self._node.function)
 
     def _open(self, plan: Any, profile: Profile) -> _Entry:
         backend, disk = self._services.backend, self._services.disk

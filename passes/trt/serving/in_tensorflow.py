@@ -25,12 +25,14 @@ from passes.trt.serving import hooks
 from passes.trt.serving.cache import Services
 from passes.trt.serving.program import Accelerated, Program, needed_nodes
 from passes.trt.serving.statistics import Fallback, FallbackError
+from passes.trt.tftrt.restore import uses_tftrt
 
 Function = Callable[..., Mapping[str, Any]]
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 _NOT_AT_HAND = ("Placeholder", FED, "RestoreV2")
 _MOST_ERRORS_KEPT = 64
+_RESTORE = ", which is TF-TRT's and has to go through `graphpass trt` first"
 
 
 class InTensorFlow:
@@ -63,7 +65,8 @@ class InTensorFlow:
                     try:
                         self._functions = self._load()
                     except (tf.errors.OpError, GraphpassError, RuntimeError, TypeError, ValueError) as error:
-                        self._functions = GraphpassError(f"TensorFlow cannot load the model: {error}")
+                        advice = _RESTORE if uses_tftrt(self._model) else ""
+                        self._functions = GraphpassError(f"TensorFlow cannot load the model{advice}: {error}")
                         raise self._functions from error
         if isinstance(self._functions, GraphpassError):
             raise GraphpassError(str(self._functions))
@@ -197,6 +200,23 @@ def _give_resources_private_names(graph: Graph) -> None:
             node.set_attr("shared_name", prefix + (node.attr("shared_name", "") or node.name))
 
 
+def _give_functions_private_names(graph_def: Any) -> None:
+    """Eager TensorFlow has one library for the whole process, where two models' names would clash."""
+    functions, suffix = graph_def.library.function, uuid.uuid4().hex
+    renamed = {function.signature.name: f"{function.signature.name}_{suffix}" for function in functions}
+    nodes = [*graph_def.node, *(node for function in functions for node in function.node_def)]
+    for function in functions:
+        function.signature.name = renamed[function.signature.name]
+    for node in nodes:
+        node.op = renamed.get(node.op, node.op)
+    holders = [*nodes, *functions]
+    for holder in holders:
+        for value in holder.attr.values():
+            for reference in [value.func] if value.HasField("func") else value.list.func:
+                reference.name = renamed.get(reference.name, reference.name)
+                holders.append(reference)
+
+
 def _fills_tables(node: Node, needed: set[Node]) -> bool:
     """A graph has no loader to do it. Variables' initializers are not run: they give untrained weights."""
     if node.name == "init_all_tables":
@@ -238,6 +258,7 @@ def _import(
     part.templates = {name: source.templates[name] for name in reached if name in source.templates}
     part.header.versions.CopyFrom(source.header.versions)
     graph_def = tf.compat.v1.GraphDef.FromString(formats.graph_def_bytes(part))
+    _give_functions_private_names(graph_def)
 
     def body(*tensors: Any) -> list[Any]:
         wanted = [

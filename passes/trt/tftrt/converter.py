@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import textwrap
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -139,6 +140,7 @@ class _Conversion:
         self._samples = None if calibration is None else self._arrays(calibration, "calibration_input_fn")
         self._model: Model | None = None
         self._signature: ServedSignature | None = None
+        # Segments do not depend on the precision, and calibrating takes long.
         self._convert(dry_run=True)
 
     def build_for(self, input_fn: InputFunction, strategy: profiles.Strategy) -> None:
@@ -155,11 +157,11 @@ class _Conversion:
             not isinstance(each, ShapeAttr) or not each.dims or each.dims[0] is None for each in declared
         ]
         shapes = dict(zip(self._inputs, zip(*strategy(list(calls), batched))))
-        self._model, self._signature = self._convert(shapes=shapes), None
+        self._model, self._signature = self._build(shapes), None
 
     def built(self) -> Model:
         if self._model is None:
-            self._model = self._convert()
+            self._model = self._build({})
         return self._model
 
     def signature(self) -> ServedSignature:
@@ -174,14 +176,18 @@ class _Conversion:
             self._signature = served.signatures[self._key]
         return self._signature
 
+    def _build(self, shapes: Mapping[str, Sequence[Any]]) -> Model:
+        model = self._convert(precision=self._params.precision_mode, shapes=shapes, samples=self._samples)
+        for note in self.report.notes:
+            warnings.warn(note, RuntimeWarning, stacklevel=4)
+        return model
+
     def _convert(self, **options: Any) -> Model:
         model, params = copy_model(self._original), self._params
         self.report = trt.convert(
             model,
-            precision=params.precision_mode,
             min_segment_size=params.minimum_segment_size,
             workspace_bytes=params.max_workspace_size_bytes or None,
-            samples=self._samples,
             **options,
         )
         return model

@@ -3,8 +3,8 @@
 from passes.formats.editing import copy_function
 from passes.ir import DType, Function, FunctionRef, GraphpassError, Node, ShapeAttr
 from passes.ops import infer_shapes
+from passes.trt.digest import segment_digest
 from passes.trt.network.registry import require
-from passes.trt.serving.keys import segment_digest
 from passes.trt.settings import EngineSettings
 from passes.trt.tftrt.segments import ENGINE_OP
 
@@ -49,7 +49,7 @@ def write_tftrt_node(call: Node, settings: EngineSettings) -> str:
     graph, model = call.graph, call.graph.model
     segment = model.functions[call.attr("f").name]
     # All the models of a process find their engines in one table, by the names of their nodes.
-    name = graph.unique_name(f"{ENGINE_OP}_{segment.name.rpartition('_')[2]}_{segment_digest(segment)[:12]}")
+    name = graph.unique_name(f"{ENGINE_OP}_{segment.name.split('_')[2]}_{segment_digest(segment)[:12]}")
     function = _as_native_segment(segment, f"{name}_native_segment")
     infer_shapes(function)
     attrs = {

@@ -10,6 +10,7 @@ import passes
 from bindings import tensorrt
 from passes.testing.backend import InterpreterBackend
 from passes.trt import build
+from passes.trt.digest import segment_digest
 from passes.trt.engine_node import find_engines
 from passes.trt.runtime import PlanError
 from passes.trt.serving import keys
@@ -111,7 +112,7 @@ def test_the_key_covers_all_that_a_plan_depends_on(monkeypatch):
         (engine,) = find_engines(chain("engine", **options))
         edit(engine.function)
         settings = dataclasses.replace(engine.settings, **changes or {})
-        return keys.plan_name(keys.segment_digest(engine.function), settings, (((size, 3),) * 3,), gpu)
+        return keys.plan_name(segment_digest(engine.function), settings, (((size, 3),) * 3,), gpu)
 
     def rewire(function):
         function.node("AddV2").set_input(0, function.node("Mul").output)

@@ -261,6 +261,12 @@ def test_tables_of_two_graphs_are_initialized_and_kept_apart(tmp_path):
     assert signatures[0].inputs["key"].dtype is DType.STRING
 
 
+def test_two_graphs_may_have_functions_of_one_name(quick_builds):
+    signatures = [serve(chain("engine", scale=scale))[1] for scale in (models.SCALE, models.SCALE * 2)]
+    for signature, scale in zip(signatures, (models.SCALE, models.SCALE * 2)):
+        assert_array_equal(signature(x=tf.constant(batch(2)))["y"], scaled(batch(2), scale))
+
+
 def test_tensorflows_errors_reach_numpy_callers_as_ours():
     graph = Traced(lambda x: tf.debugging.check_numerics(x, "bad x"), x=batch(1))
     _, signature = serve(graph.load())

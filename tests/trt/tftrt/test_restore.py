@@ -157,6 +157,11 @@ def old(tmp_path_factory):
     return old_models.save(folder), folder / "old"
 
 
+def test_serving_an_old_model_says_what_to_do(old):
+    with pytest.raises(GraphpassError, match="`graphpass trt` first"):
+        passes.trt.load(old[1])
+
+
 @pytest.mark.parametrize("convert", [restore, lambda model: passes.trt.convert(model, dry_run=True)])
 def test_a_saved_model_loses_the_engines_resources_and_keeps_its_own(old, convert, tmp_path):
     module, path = old
