@@ -27,7 +27,6 @@ FUSIONS: list[list[Rule]] = [
     [
         activations.gelu,
         convolutions.space_to_depth_stem,
-        convolutions.widen_hidden_channels,
         pointwise.merge_pointwise_convolutions,
         products.merge_sibling_products,
         reductions.mean_as_pool,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from passes.ir import Array, Node, Value
+from passes.ir import Array, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Declined, Op, Outcome, rule
 from passes.trt.converters.windows import Window
@@ -13,10 +13,6 @@ _MAX_STEM_CHANNELS = 4
 # TensorRT's own kernels are as fast on smaller ones.
 _MIN_STEM_KERNEL = 4
 _PAD = Op("Pad", "x", Const("margins"), single_use=True)
-
-
-def _rounded_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def _is_spatial(margins: Array) -> bool:
@@ -65,7 +61,7 @@ def space_to_depth_stem(build: Builder, x: Value, kernel: Array) -> Outcome:
     leads = [before for before, _ in window.amounts([height, width]) or ()]
     margins = [(-lead % block, -(size + -lead % block) % block) for lead, size in zip(leads, window.kernel)]
     blocks = _to_blocks(np.pad(kernel, [*margins, (0, 0), (0, 0)]), block)
-    spare = _rounded_up(blocks.shape[2], _CHANNEL_MULTIPLE) - blocks.shape[2]
+    spare = -blocks.shape[2] % _CHANNEL_MULTIPLE
     counts = [-(-size // block) for size in (height, width)]
     starts = [-(-lead // block) for lead in leads]
     ends = [n - 1 + k - count - start for n, k, count, start in zip(produced, blocks.shape, counts, starts)]
@@ -94,58 +90,3 @@ def _to_blocks(kernel: Array, block: int) -> Array:
 
 def _padded(build: Builder, x: Value, after: list[int]) -> Value:
     return build.op("Pad", x, build.constant([[0, amount] for amount in after])) if any(after) else x
-
-
-@rule(Op("Conv2D", "x", Const("kernel"), data_format="NHWC"))
-def widen_hidden_channels(build: Builder, x: Value, kernel: Array) -> Outcome:
-    """Add unused channels between two convolutions, as in a squeeze-and-excite block."""
-    spare = -kernel.shape[-1] % _CHANNEL_MULTIPLE
-    if not spare or kernel.ndim != 4 or x.shape is None or x.shape[-1] != kernel.shape[2]:
-        return None
-    if (found := _hidden_region(build.node, kernel.shape[-1])) is None:
-        return Declined("more than activations and one convolution read the channels")
-    region, reader = found
-
-    def widened(array: Array | None, axis: int) -> Value:
-        assert array is not None
-        return build.constant(
-            np.pad(array, [(0, spare * (i == axis % array.ndim)) for i in range(array.ndim)])
-        )
-
-    wide = {build.node.output: build.like(build.node, x, widened(kernel, -1))}
-    for node in region:
-        inputs = [
-            wide.get(v) or (widened(v.constant, -1) if node.op == "BiasAdd" else v) for v in node.inputs
-        ]
-        wide[node.output] = build.like(node, *inputs)
-    result = build.like(reader, wide[reader.inputs[0]], widened(reader.inputs[1].constant, 2))
-    return build.graph.replace(reader, result)
-
-
-# These take a channel of zeros to a finite value, which weights of zero then ignore.
-_ACTIVATIONS = frozenset({"BiasAdd", "Mul", "Relu", "Relu6", "Sigmoid", "Tanh"})
-
-
-def _hidden_region(source: Node, channels: int) -> tuple[list[Node], Node] | None:
-    """The sorted activations after a convolution, and the one convolution in which they all end."""
-    region: list[Node] = []
-    inside, waiting = {source.output}, dict.fromkeys(source.output.users)
-    while ready := [node for node in waiting if _is_channelwise(node, inside)]:
-        for node in ready:
-            del waiting[node]
-            region.append(node)
-            inside.add(node.output)
-            waiting.update(dict.fromkeys(node.output.users))
-    if len(waiting) != 1:
-        return None
-    (reader,) = waiting
-    if reader.op != "Conv2D" or reader.attr("data_format") != "NHWC":
-        return None
-    kernel = reader.inputs[1].constant
-    return (region, reader) if kernel is not None and kernel.shape[2] == channels else None
-
-
-def _is_channelwise(node: Node, inside: set[Value]) -> bool:
-    if node.op == "BiasAdd":
-        return node.attr("data_format") == "NHWC" and node.inputs[1].tensor is not None
-    return node.op in _ACTIVATIONS and inside.issuperset(node.inputs)

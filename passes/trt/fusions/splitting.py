@@ -10,11 +10,10 @@ from passes.ir import Array, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Op, Outcome, rule
 
-_SHORTEST_SUM = 2048
 # Each part is a whole number of a kernel's steps.
 _STEP = 32
-_CONVOLUTION_PARTS, _MAX_CONVOLUTION_RESULTS = 4, 2**16
-_PRODUCT_PARTS, _MAX_PRODUCT_RESULTS = 8, 2**17
+_CONVOLUTION_PARTS, _MIN_CONVOLUTION_TERMS, _MAX_CONVOLUTION_RESULTS = 4, 1024, 2**16
+_PRODUCT_PARTS, _MIN_PRODUCT_TERMS, _MAX_PRODUCT_RESULTS = 8, 2048, 2**17
 # Fewer rows have kernels of their own.
 _FEWEST_ROWS = 64
 
@@ -34,7 +33,7 @@ def split_deep_convolution(build: Builder, x: Value, kernel: Array) -> Outcome:
         return None
     height, width, channels, outputs = kernel.shape
     parts = _CONVOLUTION_PARTS
-    if height * width == 1 or kernel[..., 0].size < _SHORTEST_SUM or channels % (parts * _STEP):
+    if kernel[..., 0].size < _MIN_CONVOLUTION_TERMS or channels % (parts * _STEP):
         return None
     if (x.shape or (None,))[-1] != channels or outputs % _STEP:
         return None
@@ -52,7 +51,7 @@ def split_deep_product(build: Builder, x: Value, kernel: Array) -> Outcome:
         return None
     assert shape is not None
     rows, (length, columns) = math.prod(shape[:-1]), kernel.shape
-    if rows < _FEWEST_ROWS or length < _SHORTEST_SUM or length % (parts * _STEP):
+    if rows < _FEWEST_ROWS or length < _MIN_PRODUCT_TERMS or length % (parts * _STEP):
         return None
     pieces = build.op("Reshape", x, build.constant([rows, parts, length // parts]))
     pieces = build.op("Transpose", pieces, build.constant([1, 0, 2]))

@@ -56,30 +56,6 @@ def test_padded_pools_match_tensorflow(amounts, stride):
     padded_pool(tf.nn.relu, [[0, 0], amounts[:2], amounts[2:], [0, 0]], stride)
 
 
-def squeeze_excite(hidden, activation, is_shared=False):
-    def block(x):
-        inner = activation(
-            tf.nn.bias_add(tf.nn.conv2d(x, normal(1, 1, 8, hidden), 1, "SAME"), normal(hidden))
-        )
-        outer = tf.nn.conv2d(inner, normal(1, 1, hidden, 8), 1, "SAME")
-        return [outer, inner] if is_shared else outer
-
-    return WholeEngine(Traced(block, x=normal(2, 2, 2, 8))).check()
-
-
-def test_hidden_channels_are_widened():
-    assert kernels(squeeze_excite(6, tf.nn.silu)) == [(1, 1, 8, 8), (1, 1, 8, 8)]
-
-
-def test_channels_that_others_read_keep_their_number():
-    assert kernels(squeeze_excite(6, tf.nn.silu, is_shared=True)) == [(1, 1, 8, 6), (1, 1, 6, 8)]
-
-
-@given(st.integers(1, 12), st.sampled_from([tf.nn.silu, tf.nn.relu, tf.sigmoid, tf.nn.softmax]))
-def test_widened_channels_match_tensorflow(hidden, activation):
-    squeeze_excite(hidden, activation)
-
-
 def padded_convolution(margins, padding="VALID", stride=1, is_depthwise=False):
     convolve = tf.nn.depthwise_conv2d if is_depthwise else tf.nn.conv2d
 

@@ -18,7 +18,7 @@ def test_a_deep_convolution_runs_in_groups():
 
 
 def test_a_shallow_convolution_or_an_unknown_batch_stays_whole():
-    assert kernels(deep_convolution(128)) == [(3, 3, 128, 32)]
+    assert kernels(deep_convolution(64)) == [(3, 3, 64, 32)]
     assert kernels(deep_convolution(256, batch=None)) == [(3, 3, 256, 32)]
 
 
