@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"default: {' '.join(ZOO)}")
     parser.add_argument("--pipeline", default="default")
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=5, help="how long each is timed")
+    parser.add_argument("--seconds", type=float, default=10, help="how long each is timed")
     parser.add_argument("--threads", type=int, help="default: TensorFlow's own choice")
     parser.add_argument("-o", "--output", type=Path, default=RESULTS / "cpu_latency.json")
     arguments = parser.parse_args()

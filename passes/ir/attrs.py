@@ -160,9 +160,15 @@ def _write_message(value: ShapeAttr | Tensor | FunctionRef, proto: Proto) -> Non
             proto.attr[key].CopyFrom(encode_attr(item))
 
 
+_MAY_NAME_FUNCTIONS = frozenset({FunctionRef, tuple})
+
+
 def functions_named(values: Iterable[Any]) -> list[str]:
     """The functions that attribute values refer to, at any depth."""
-    names, pending = [], list(values)
+    names: list[str] = []
+    pending = list(values)
+    if _MAY_NAME_FUNCTIONS.isdisjoint(map(type, pending)):
+        return names
     for value in pending:
         if type(value) is FunctionRef:
             names.append(value.name)

@@ -34,7 +34,7 @@ class Function(Graph):
 
     def __len__(self) -> int:
         """The nodes that a file would hold, which has none for the boundary."""
-        return super().__len__() - len(self.argument_nodes) - len(self.result_nodes) - 1
+        return len(self._nodes) - len(self.argument_nodes) - len(self.result_nodes) - 1
 
     @property
     def arguments(self) -> list[Value]:
