@@ -14,6 +14,7 @@ from passes.trt.arithmetic import operation_count
 from passes.trt.build import BuildFailure, build_network, build_plan
 from passes.trt.calibration.choices import Choices, choose
 from passes.trt.calibration.request import CalibrationRequest, Samples, TableSource
+from passes.trt.digest import segment_digest
 from passes.trt.engine_node import dissolve_engines, write_engine
 from passes.trt.quantization.markers import simulate_int8
 from passes.trt.report import ConversionReport, EngineReport, Port, Unconverted
@@ -102,6 +103,7 @@ def convert(
     for index, (segment, profiles) in enumerate(zip(found.segments, all_profiles)):
         progress(f"building engine {index + 1} of {len(found.segments)} ({len(segment.nodes)} nodes)")
         function = extract_function(segment, f"graphpass_engine_{len(built)}")
+        _add_digest_to_name(function)
         engine = _describe(segment, function, precision, work[index] / max(total_work, 1))
         choices = choose(segment.nodes, precision, report.table, refusal)
         wanted = Profiles((), False) if for_tftrt else profiles
@@ -132,6 +134,14 @@ def convert(
     for graph in limits if simulate else ():
         simulate_int8(graph, limits[graph])
     return report
+
+
+def _add_digest_to_name(function: Function) -> None:
+    """TensorFlow refuses to import two graphs that have different functions of one name."""
+    functions, name = function.model.functions, f"{function.name}_{segment_digest(function)[:8]}"
+    if name not in functions:
+        functions[name] = functions.pop(function.name)
+        function.name = name
 
 
 def _idle_exclusions(model: Model, ops: Collection[str], patterns: Collection[str]) -> list[str]:

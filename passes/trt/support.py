@@ -24,6 +24,9 @@ from passes.trt.network.translate import (
 )
 from passes.trt.settings import EngineSettings
 
+# Each shape that TensorRT infers costs time for every input, so further inputs of one form share a tensor.
+_MAX_DISTINCT_INPUTS = 32
+
 
 @dataclass
 class Support:
@@ -123,6 +126,7 @@ def _likeness(node: Node, support: Support) -> Hashable:
 def _trial(nodes: Sequence[Node], support: Support) -> str | None:
     net = Net(EngineSettings(), is_trial=True)
     known: dict[Value, Operand] = {}
+    inputs: dict[Hashable, Operand] = {}
     members = set(nodes)
     try:
         for value in dict.fromkeys(value for node in nodes for value in node.inputs):
@@ -130,7 +134,10 @@ def _trial(nodes: Sequence[Node], support: Support) -> str | None:
                 require(can_cross(value), f"an input has the type {value.dtype}")
                 if (sizes := _sizes(value)) is None:
                     raise Unsupported("the rank of an input is unknown")
-                known[value] = net.input(f"input_{len(known)}", value.dtype.numpy, sizes)
+                form = value.dtype, sizes
+                if len(known) < _MAX_DISTINCT_INPUTS or form not in inputs:
+                    inputs[form] = net.input(f"input_{len(known)}", value.dtype.numpy, sizes)
+                known[value] = net.wrap(net.held(inputs[form]))
                 known[value].is_size = _is_size(value, support)
                 known[value].elements = known_elements(value)
         translate_nodes(net, nodes, known)

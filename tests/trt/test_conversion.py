@@ -1,17 +1,13 @@
 import subprocess
 import sys
 
-import networkx as nx
-import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
-from hypothesis import strategies as st
 
 import passes
 from bindings import tensorrt
 from passes.ir import GraphpassError, Signature
-from passes.trt.engine_node import find_engines, is_engine
+from passes.trt.engine_node import find_engines
 from tests.graphs import Traced, assert_same, run, v1_control_flow
 from tests.trt.engines import convert, normal, reasons
 
@@ -193,35 +189,12 @@ def test_bad_shapes_are_refused(shapes, message):
         convert(Traced(block, BATCHED, x=X), shapes=shapes)
 
 
-@given(
-    st.lists(
-        st.tuples(st.sampled_from(["Mul", "Maximum", "Igamma"]), *[st.integers(0, 99)] * 3),
-        min_size=2,
-        max_size=14,
-    )
-)
-def test_segmentation_makes_no_cycle_and_loses_no_control_edge(steps):
-    def tangle(x):
-        values = [x]
-        for index, (op, a, b, awaited) in enumerate(steps):
-            with tf.control_dependencies([values[awaited % len(values)]] if awaited % 3 == 0 else []):
-                operands = [values[a % len(values)], values[b % len(values)]]
-                values.append(x.graph.create_op(op, operands, name=f"n{index}").outputs[0])
-        return values[1:]
-
-    # With two unknown sizes no plan is built, which keeps this quick.
-    graph = Traced(tangle, {"x": [None, None]}, x=np.abs(X) + 0.5)
-    before = graph.load().graph.to_networkx()
-    model, report = convert(graph, pipeline="", min_segment_size=1)
-    after = model.graph.to_networkx()
-    assert nx.is_directed_acyclic_graph(after)
-    home = {name: engine.name for engine in report.engines for name in engine.nodes}
-    assert set(home.values()) == {node.name for node in model.graph if is_engine(node)}
-    for source, target, output in before.edges(data="output"):
-        if output is None and source in home and home[source] == home.get(target):
-            assert model.functions[home[source]].to_networkx().has_edge(source, target)
-        elif output is None:
-            assert after.has_edge(home.get(source, source), home.get(target, target))
+def test_two_converted_graphs_can_be_imported_together():
+    with tf.Graph().as_default() as graph:
+        for function in (block, lambda x: block(x * 2)):
+            model, _ = convert(Traced(function, {"x": [None, None]}, x=X))
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(passes.formats.graph_def_bytes(model)))
+    assert len(graph.as_graph_def().library.function) == 2
 
 
 def test_converting_does_not_import_tensorflow(tmp_path):

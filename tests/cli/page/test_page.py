@@ -63,7 +63,10 @@ def test_the_graph_is_grouped_by_engine_with_a_reason_on_each_node_left(
 ):
     graphpass("trt", graph_file(mixed), *options, "--report", "r.html")
     browser.open("r.html")
-    assert browser.texts(".box.engine .title") == ["graphpass_engine_0", "graphpass_engine_1"]
+    assert [title[:18] for title in browser.texts(".box.engine .title")] == [
+        "graphpass_engine_0",
+        "graphpass_engine_1",
+    ]
     assert browser.texts(".box.left .name") == ["gamma"]
     assert " ".join(browser.texts(".box.left .reason")) == browser.texts("#left td")[2]
     assert_legible(browser)
