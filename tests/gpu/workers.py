@@ -1,5 +1,6 @@
 """Running jobs in child processes, so that a crash, a hang or a lost CUDA context costs only one."""
 
+import faulthandler
 import multiprocessing
 import queue
 import threading
@@ -28,6 +29,7 @@ class _Child:
 
 
 def _serve(function, pipe):
+    faulthandler.enable()
     while True:
         job = pipe.recv()
         try:

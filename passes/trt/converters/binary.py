@@ -17,8 +17,6 @@ _OPERATIONS = {
     "AddV2": "SUM",
     "Sub": "SUB",
     "Mul": "PROD",
-    "Maximum": "MAX",
-    "Minimum": "MIN",
     "Div": "DIV",
 }
 _MULTIPLIED_POWERS = range(1, 9)
@@ -27,6 +25,20 @@ _MULTIPLIED_POWERS = range(1, 9)
 @converter(*_OPERATIONS, dtypes=NUMBERS)
 def one_layer(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     return net.binary(_OPERATIONS[node.op], a, b)
+
+
+@converter("Maximum", "Minimum", dtypes=NUMBERS)
+def extreme(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    return _keeping_nan(net, node.op[:3].upper(), a, b)
+
+
+def _keeping_nan(net: Net, operation: str, a: Operand, b: Operand) -> Operand:
+    """TensorRT passes on only its first operand's NaN."""
+    a, b = (b, a) if a.array is not None else (a, b)
+    result = net.binary(operation, a, b)
+    if not b.is_floating or (b.array is not None and not np.isnan(b.array).any()):
+        return result
+    return net.where(net.unary("ISNAN", b), b, result)
 
 
 @converter("AddN", dtypes=NUMBERS)
@@ -43,7 +55,7 @@ def bias_add(net: Net, node: Node, x: Operand, bias: Operand) -> Operand:
 
 @converter("ClipByValue", dtypes=NUMBERS)
 def clip(net: Net, node: Node, x: Operand, low: Operand, high: Operand) -> Operand:
-    return net.binary("MAX", net.binary("MIN", x, high), low)
+    return _keeping_nan(net, "MAX", _keeping_nan(net, "MIN", x, high), low)
 
 
 @converter("SquaredDifference", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)

@@ -1,8 +1,12 @@
 """Convolutions: plain, grouped, depthwise and transposed, in two and three dimensions."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 
 from passes.ir import Array, Node
+from passes.ops import windows
 from passes.trt.converters.windows import Window
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
@@ -64,12 +68,43 @@ def transposed(net: Net, node: Node, sizes: Operand, kernel: Operand, x: Operand
     # How much of the full result TensorFlow drops at the start of each axis, and at its end.
     starts: list[Size] = []
     ends: list[Size] = []
-    for index, axis in enumerate(window.spatial_axes):
-        surplus = (net.size(x, axis) - 1) * window.strides[index] + window.extents[index] - wanted[index]
-        starts.append(net.maximum(surplus, 0) // 2 if window.padding == "SAME" else window.explicit[index][0])
+    for each, length in zip(window.axes, wanted, strict=True):
+        surplus = (net.size(x, each.axis) - 1) * each.stride + (each.extent or 0) - length
+        starts.append(net.maximum(surplus, 0) // 2 if each.explicit is None else each.explicit[0])
         ends.append(surplus - starts[-1])
-    is_cropped = all(isinstance(amount, int) and amount >= 0 for amount in (*starts, *ends))
 
+    # On a GPU, TensorRT-RTX 1.4 fails to compile some such layers, and computes others wrongly.
+    if x.rank == 5 or any(each.stride > (each.extent or 0) for each in window.axes):
+        y = _phase_by_phase(net, window, x, kernel.constant("the filter"))
+    elif all(isinstance(amount, int) and amount >= 0 for amount in (*starts, *ends)):
+        return _deconvolve(net, window, x, kernel, pre_padding=tuple(starts), post_padding=tuple(ends))
+    else:
+        y = _deconvolve(net, window, x, kernel)
+    return net.slice(y, window.spread(starts, [0] * y.rank), window.spread(wanted, net.sizes(y)), mode="FILL")
+
+
+def _phase_by_phase(net: Net, window: Window, x: Operand, kernel: Array) -> Operand:
+    """A full transposed convolution, as a plain one whose channels hold the positions within a stride."""
+    require(set(window.dilations) == {1}, "it is dilated")
+    count, strides, (produced, consumed) = len(window.axes), window.strides, kernel.shape[-2:]
+    taps = [-(-size // stride) for size, stride in zip(window.kernel, strides)]
+    padded = np.zeros((*np.multiply(taps, strides), produced, consumed), kernel.dtype)
+    padded[tuple(map(slice, kernel.shape))] = kernel
+    split = padded.reshape(*itertools.chain(*zip(taps, strides)), produced, consumed)
+    tap_axes = tuple(range(0, 2 * count, 2))
+    weights = np.flip(split, tap_axes).transpose(*tap_axes, -1, -2, *range(1, 2 * count, 2))
+    axes = tuple(windows.Window(axis, n, 1, 1, (n - 1, n - 1)) for axis, n in zip(window.spatial_axes, taps))
+    plain = Window(window.channel_axis, axes)
+    y = convolve(net, plain, x, net.constant(weights.reshape(*taps, consumed, -1)), 1, None)
+
+    batch, _, *sizes = net.sizes(y := net.transpose(y, window.layout))
+    y = net.reshape(y, [batch, produced, *strides, *sizes])
+    y = net.transpose(y, [0, 1, *(axis for index in range(2, count + 2) for axis in (index + count, index))])
+    y = net.reshape(y, [batch, produced, *(size * stride for size, stride in zip(sizes, strides))])
+    return net.transpose(y, [window.layout.index(axis) for axis in range(x.rank)])
+
+
+def _deconvolve(net: Net, window: Window, x: Operand, kernel: Operand, **padding: Any) -> Operand:
     weights, kernel_input = _weights(net, kernel)
     layer = net.add(
         "deconvolution_nd",
@@ -81,12 +116,9 @@ def transposed(net: Net, node: Node, sizes: Operand, kernel: Operand, x: Operand
         inputs=kernel_input,
         stride_nd=window.strides,
         dilation_nd=window.dilations,
-        **({"pre_padding": tuple(starts), "post_padding": tuple(ends)} if is_cropped else {}),
+        **padding,
     )
-    y = net.result(layer, window.layout)
-    if is_cropped:
-        return y
-    return net.slice(y, window.spread(starts, [0] * y.rank), window.spread(wanted, net.sizes(y)), mode="FILL")
+    return net.result(layer, window.layout)
 
 
 def _window(node: Node, x: Operand, kernel: Operand) -> Window:

@@ -1,8 +1,7 @@
 """Pooling in two and three dimensions."""
 
-import dataclasses
-
 from passes.ir import Node
+from passes.ops import windows
 from passes.trt.converters.windows import Window
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -18,10 +17,12 @@ def pool(net: Net, node: Node, x: Operand) -> Operand:
 @converter("MaxPoolV2")
 def pool_by_inputs(net: Net, node: Node, x: Operand, kernel: Operand, strides: Operand) -> Operand:
     require(x.rank == 4 and kernel.shape == strides.shape == (4,), "the ranks are wrong")
-    window = Window.of(node, 4, ())
-    sizes, steps = (each.constant("the window")[list(window.layout)].tolist() for each in (kernel, strides))
-    require(sizes[:2] == steps[:2] == [1, 1], "the window spans the batch or the channels")
-    return _pool(net, node, x, dataclasses.replace(window, kernel=tuple(sizes[2:]), strides=tuple(steps[2:])))
+    sizes, steps = (each.constant("the window").tolist() for each in (kernel, strides))
+    channels, padding = windows.channel_axis(node, 4), None if node.attr("padding") == "SAME" else (0, 0)
+    is_spatial = all(sizes[axis] == steps[axis] == 1 for axis in (0, channels))
+    require(is_spatial, "the window spans the batch or the channels")
+    axes = (windows.Window(i, sizes[i], steps[i], 1, padding) for i in (1, 2, 3) if i != channels)
+    return _pool(net, node, x, Window(channels, tuple(axes)))
 
 
 def _pool(net: Net, node: Node, x: Operand, window: Window) -> Operand:

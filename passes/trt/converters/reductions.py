@@ -7,7 +7,7 @@ import numpy as np
 from passes.ir import DType, Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import FLOATS, NUMBERS, Arithmetic, converter, require
 
 _MAX_TOP_K = 3840
 _ORDERED = (*NUMBERS, DType.UINT8)
@@ -36,7 +36,12 @@ def accumulate(net: Net, node: Node, x: Operand, axes: Operand) -> Operand:
 
 @converter("Max", "Min", dtypes=_ORDERED)
 def extreme(net: Net, node: Node, x: Operand, axes: Operand) -> Operand:
-    return _reduce(net, node, node.op.upper(), x, axes)
+    result = _reduce(net, node, node.op.upper(), x, axes)
+    if node.output.dtype not in FLOATS:
+        return result
+    # TensorRT skips NaN.
+    has_nan = _reduce(net, node, "MAX", net.cast(net.unary("ISNAN", x), x.dtype), axes) > 0
+    return net.where(has_nan, math.nan, result)
 
 
 @converter("Mean", dtypes=NUMBERS, arithmetic=Arithmetic.BOUNDED)

@@ -70,8 +70,11 @@ def _nearest_pixels_at_run_time(net: Net, node: Node, old: Size, new: Size) -> O
     unit = net.reduce("MAX", net.where(top * powers < bottom * 2**24, powers, 1), [0], keep_dims=True)
     mantissa = (top * unit * 2 + bottom) // (bottom * 2)
     doubled = net.iota(new, np.int64) * 2 + int(node.attr("half_pixel_centers"))
-    # Converting the product to float32 rounds it as multiplying in float32 does.
-    product = net.cast(net.cast(doubled * mantissa, np.float32), np.int64)
+    # Rounded to 24 bits too, ties to even. TensorRT would drop a cast to float32 and back.
+    exact = doubled * mantissa
+    step = net.reduce("MAX", net.where(net.expand_dims(exact // 2**23, [1]) < powers, 1, powers), [1])
+    is_odd = exact // step - exact // (step * 2) * 2
+    product = (exact * 2 + step - 1 + is_odd) // (step * 2) * step
     return net.binary("MIN", (product + unit if aligns else product) // (unit * 2), old - 1)
 
 

@@ -1,67 +1,57 @@
-"""What convolution and pooling share: data formats, strides and padding."""
+"""What convolution and pooling share: a window's geometry, in the form that TensorRT's layers take."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from passes.ir import Node
+from passes.ops import CannotEvaluate, windows
 from passes.trt.network.net import Net
-from passes.trt.network.operand import Layout, Operand, Size, channels_first, natural
-from passes.trt.network.registry import require
+from passes.trt.network.operand import Layout, Operand, Size
+from passes.trt.network.registry import Unsupported
 
 
 @dataclass(frozen=True)
 class Window:
-    """A window sliding over the spatial axes of a tensor. Each tuple has an entry for each such axis."""
+    """A window of known size over all the spatial axes of a tensor. Each tuple has an entry for each."""
 
-    # The order of axes that TensorRT wants: batch, channels, then the spatial ones.
-    layout: Layout
-    kernel: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    padding: str
-    explicit: tuple[tuple[int, int], ...]
+    channel_axis: int
+    axes: tuple[windows.Window, ...]
 
     @classmethod
     def of(cls, node: Node, rank: int, kernel: Sequence[int] | None = None) -> "Window":
         """The kernel's size comes from the attribute `ksize` unless it is given."""
-        layout = natural(rank) if node.attr("data_format", "NHWC").startswith("NC") else channels_first(rank)
-
-        def spatial(name: str) -> tuple[int, ...]:
-            entries = node.attr(name, (1,) * rank)
-            require(len(entries) == rank, f"{name} does not suit the rank")
-            require(entries[layout[0]] == entries[layout[1]] == 1, f"{name} spans the batch or the channels")
-            return tuple(entries[axis] for axis in layout[2:])
-
-        flat = node.attr("explicit_paddings", ()) or (0,) * 2 * rank
-        explicit = tuple((flat[2 * axis], flat[2 * axis + 1]) for axis in layout[2:])
-        kernel = spatial("ksize") if kernel is None else tuple(kernel)
-        return cls(layout, kernel, spatial("strides"), spatial("dilations"), node.attr("padding"), explicit)
-
-    @property
-    def channel_axis(self) -> int:
-        return self.layout[1]
+        try:
+            axes = windows.pool_windows(node) if kernel is None else windows.windows_of(node, kernel)
+        except CannotEvaluate as error:
+            raise Unsupported(str(error)) from error
+        return cls(windows.channel_axis(node, rank), tuple(axes))
 
     @property
     def spatial_axes(self) -> Layout:
-        return self.layout[2:]
+        return tuple(each.axis for each in self.axes)
 
     @property
-    def extents(self) -> list[int]:
-        """The kernel's size with its dilation."""
-        return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations)]
+    def layout(self) -> Layout:
+        """The order of axes that TensorRT wants."""
+        return 0, self.channel_axis, *self.spatial_axes
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return tuple(each.size for each in self.axes if isinstance(each.size, int))
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(each.stride for each in self.axes)
+
+    @property
+    def dilations(self) -> tuple[int, ...]:
+        return tuple(each.dilation for each in self.axes)
 
     def amounts(self, sizes: Sequence[int | None]) -> list[tuple[int, int]] | None:
         """The padding before and after each spatial axis; None if it depends on a size that is unknown."""
-        if self.padding != "SAME":
-            return list(self.explicit)
-        amounts = []
-        for size, extent, stride in zip(sizes, self.extents, self.strides):
-            if size is None and stride > 1 and extent > 1:
-                return None
-            total = max(extent - ((size or 0) % stride or stride), 0)
-            amounts.append((total // 2, total - total // 2))
-        return amounts
+        known = [pair for each, size in zip(self.axes, sizes) if (pair := each.padding(size)) is not None]
+        return known if len(known) == len(self.axes) else None
 
     def padding_settings(self, net: Net, x: Operand) -> dict[str, Any]:
         """The attributes that give a convolution or pooling layer this padding."""

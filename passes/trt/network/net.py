@@ -74,6 +74,8 @@ class Net(Layers):
     def binary(self, operation: str, a: Term, b: Term) -> Operand:
         """Broadcasts as NumPy does."""
         operands = self._typed(a, b)
+        if operation in ("DIV", "FLOOR_DIV"):
+            _require_quotient(*operands)
         if (known := self._folded(operation, operands)) is not None:
             return known
         tensors, layout = self.aligned(operands)
@@ -228,9 +230,10 @@ class Net(Layers):
         return self.result(layer, layout)
 
     def concat(self, operands: Sequence[Operand], axis: int) -> Operand:
+        require(len({x.rank for x in operands}) == 1, "the ranks differ")
+        operands = [x for x in operands if x.shape[x.axis(axis)] != 0] or operands[:1]
         if len(operands) == 1:
             return operands[0]
-        require(len({x.rank for x in operands}) == 1, "the ranks differ")
         tensors, layout = self.aligned(operands)
         return self.result(
             self.add("concatenation", tensors, axis=layout.index(operands[0].axis(axis))), layout
@@ -322,6 +325,14 @@ class Net(Layers):
             arguments.append(self.tensor(x, swapped if is_swapped else None))
             arguments.append(getattr(self.trt.MatrixOperation, "TRANSPOSE" if is_swapped else "NONE"))
         return self.result(self.add("matrix_multiply", *arguments))
+
+
+def _require_quotient(a: Operand, b: Operand) -> None:
+    """TensorRT divides constant integers as it builds, where a fault would end the process."""
+    if b.array is not None and not b.is_floating:
+        require(b.array.all(), "it divides an integer by zero")
+        is_least = a.array is not None and (a.array == np.iinfo(a.dtype).min).any()
+        require(not (is_least and (b.array == -1).any()), "its quotient overflows")
 
 
 def _without(layout: Layout, axes: Sequence[int]) -> Layout:

@@ -91,6 +91,7 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
         net.float_type, result_type = choose_types(net.settings, node, found.arithmetic, floats)
         operands = [net.cast(x, net.float_type) if cast else x for x, cast in zip(operands, is_float)]
     operands = [net.cast(x, np.float32) if x.dtype == np.uint8 else x for x in operands]
+    _require_elements(x for x in operands if x.array is None)
     try:
         outcome = found.function(net, node, *operands)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -114,8 +115,14 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
         if is_short(value):
             results[index].is_size |= from_sizes
             results[index].elements = known_elements(value)
+    _require_elements(results)
     net.raise_logged_errors()
     return results
+
+
+def _require_elements(operands: Iterable[Operand]) -> None:
+    """TensorRT-RTX 1.4 can end the process when it builds for such a tensor."""
+    require(all(0 not in x.shape or (x.is_size and x.rank == 1) for x in operands), "a tensor is empty")
 
 
 def _folded(net: Net, node: Node, operands: Sequence[Operand]) -> list[Operand] | None:

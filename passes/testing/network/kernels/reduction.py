@@ -21,9 +21,9 @@ def reduce(layer: Layer, x: Array) -> Any:
     operation, axes, keep = layer.native.op.name, axes_of(layer.native.axes), layer.native.keep_dims
     is_float = x.dtype.kind == "f"
     if operation == "MAX":
-        return x.max(axes, keepdims=keep, initial=-np.inf if is_float else np.iinfo(x.dtype).min)
+        return np.fmax.reduce(x, axes, keepdims=keep, initial=-np.inf if is_float else np.iinfo(x.dtype).min)
     if operation == "MIN":
-        return x.min(axes, keepdims=keep, initial=np.inf if is_float else np.iinfo(x.dtype).max)
+        return np.fmin.reduce(x, axes, keepdims=keep, initial=np.inf if is_float else np.iinfo(x.dtype).max)
     if operation == "PROD":
         return x.prod(axes, x.dtype, keepdims=keep)
     require(operation in ("SUM", "AVG"), f"{operation} is not modelled")

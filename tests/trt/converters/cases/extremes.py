@@ -8,7 +8,7 @@ from tests.trt.converters.draw import cases, raw
 _SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, 1, -2])
 
 
-@cases("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus", "Sign", "Abs", count=1)
+@cases("Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus", "Sign", "Abs", count=1)
 @cases("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "Erf", "Floor", "Round", count=1)
 def not_finite(d, op):
     return raw(op, d.fed([_SPECIAL]))
@@ -17,6 +17,23 @@ def not_finite(d, op):
 @cases("Maximum", "Minimum", "Pow", "RealDiv", count=1)
 def pairs_not_finite(d, op):
     return raw(op, d.fed([_SPECIAL[:, None]]), d.fed([_SPECIAL]))
+
+
+@cases("Maximum", "Minimum", count=1)
+def bounded_not_finite(d, op):
+    x = d.fed([_SPECIAL])
+    return [raw(op, *pair) for bound in (0.0, 0.5) for pair in ((x, bound), (bound, x))]
+
+
+@cases("ClipByValue", count=1)
+def clipped_not_finite(d, op):
+    return raw(op, d.fed([_SPECIAL]), -1.0, 0.5)
+
+
+@cases("Relu6", count=1)
+def infinite(d, op):
+    """An engine makes NaN 0, as docs/ops.md says."""
+    return raw(op, d.fed([_SPECIAL[1:]]))
 
 
 @cases("Max", "Min", count=1)

@@ -101,7 +101,8 @@ def transposed_convolution(d, op):
 
     batch = d.size(1, 2)
     x = d.tensor([batch, *map(convolved, g.sizes, g.kernel, g.strides, g.edges), 2])
-    kernel = d.tensor([*g.kernel, 3, 2], constant=d.number % 5 != 4)
+    has_gaps = any(stride > size for stride, size in zip(g.strides, g.kernel))
+    kernel = d.tensor([*g.kernel, 3, 2], constant=has_gaps or not is_planar or d.number % 3 != 2)
     wanted = d.sizes([batch, *g.sizes, 3])
 
     def make(x, spread, attrs):
@@ -110,6 +111,16 @@ def transposed_convolution(d, op):
         return raw(op, sizes, kernel, x, spread(g.strides), **attrs)
 
     return g.apply(make, x)
+
+
+@cases("Conv2DBackpropInput", count=12)
+def upsampling(d, op):
+    """As in decoders, and large enough for windows to overlap in the middle."""
+    size, stride = d.choice([(2, 2), (3, 2), (3, 2), (4, 2), (5, 2), (3, 3), (3, 1)])
+    padding, channels = d.choice(["SAME", "VALID"]), d.choice([2, 8])
+    x, kernel = d.tensor([d.size(1, 2), d.size(2), d.size(2), channels]), d.array([size, size, 3, channels])
+    lengths = tf.shape(x)[1:3] * stride + (size - stride) * (padding == "VALID")
+    return raw(op, tf.concat([tf.shape(x)[:1], lengths, [3]], 0), kernel, x, [1, stride, stride, 1], padding)
 
 
 @cases("MaxPool", "AvgPool", count=10)

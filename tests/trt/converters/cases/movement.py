@@ -79,8 +79,14 @@ def strided_slice(d, op):
         first, last = d.choice([(bound(), None), (None, bound()), (1, -1)[:: 1 if step > 0 else -1]])
         return slice(first, last, step)
 
+    def is_empty(part, size):
+        return not any(map(tf.is_tensor, (part.start, part.stop))) and not range(size)[part]
+
     shape = [size + 2 for size in d.shape(1, 3)]
     items = [item(size) for size in shape]
+    # What is sure to be empty stays native.
+    while any(isinstance(a, slice) and isinstance(n, int) and is_empty(a, n) for a, n in zip(items, shape)):
+        items = [item(size) for size in shape]
     if d.random() < 0.3:
         start = d.randrange(len(items))
         items[start : d.randint(start, len(items))] = [...]
@@ -148,7 +154,7 @@ def join(d, op):
 @cases("ConcatV2", count=2)
 def with_an_empty_part(d, op):
     x = d.tensor([d.size(), 3])
-    return raw(op, [x[:, :0], x, x[:, 3:]], 1)
+    return raw(op, [np.zeros((0, 3), np.float32), x, x[3:] if x.shape[0] is None else x], 0)
 
 
 @cases("Tile", count=8)
