@@ -42,6 +42,16 @@ for _op in _BINARY.split():
 _register_binary("RealDiv", needs_floats=True, amplifies=True)
 
 
+def _register_neutral(op: str, number: int) -> None:
+    @motif(op)
+    def with_neutral_operand(draft: Draft, x: Operand) -> Operand:
+        return _apply(op, x, draft.constant_for(x, number))
+
+
+for _op, _number in {"AddV2": 0, "Sub": 0, "Mul": 1}.items():
+    _register_neutral(_op, _number)
+
+
 @motif("FloorDiv FloorMod", amplifies=True)
 def divide_by_constant(draft: Draft, x: Operand) -> Operand:
     return _apply(draft.choice(["FloorDiv", "FloorMod"]), x, tf.constant(draft.choice([1, 2, -3]), x.dtype))

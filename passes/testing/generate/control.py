@@ -136,6 +136,33 @@ def written_variable(draft: Draft, x: Operand) -> Operand:
         return _read(handle, x, x.shape) + first
 
 
+@motif("VariableV2 Assign AssignAdd")
+def reference_variable(draft: Draft, x: Operand) -> Operand:
+    """A read shares the variable's memory, so only a copy outlasts the next write."""
+    if draft.depth:
+        return tf.identity(x)
+    variable = tf.raw_ops.VariableV2(shape=x.shape if x.shape.is_fully_defined() else None, dtype=x.dtype)
+    read = tf.identity(tf.raw_ops.Assign(ref=variable, value=x + x, validate_shape=False))
+    copy = draft.choice([lambda: read * 1, lambda: tf.negative(-read), lambda: tf.abs(read)])()
+    with tf.control_dependencies([copy]):
+        return _shaped_like(copy + tf.raw_ops.AssignAdd(ref=variable, value=tf.ones_like(x)), x)
+
+
+@motif("RandomUniform RandomUniformInt")
+def seeded_draws(draft: Draft, x: Operand) -> Operand:
+    if draft.is_in_loop:
+        # Iterations overlap, so they would draw in any order.
+        return tf.identity(x)
+    return x + tf.random.uniform([], 0, 4, x.dtype, seed=1) - tf.random.uniform([], 0, 4, x.dtype, seed=2)
+
+
+@motif("TensorListReserve TensorListSetItem TensorListStack TensorArrayV3", nests=True)
+def map_over_rows(draft: Draft, x: Operand) -> Operand:
+    rows = tf.stack([x, draft.partner(x)])
+    with _control_flow(draft, is_functional=draft.chance()):
+        return _shaped_like(tf.map_fn(lambda row: draft.body(row, is_loop=True), rows)[1], x)
+
+
 def _new_variable(draft: Draft, shape: object) -> Operand:
     with draft.outermost():
         name = draft.graph.unique_name("variable")

@@ -26,7 +26,7 @@ Dims: TypeAlias = list[int | None]
 
 _MAX_DEPTH = 2
 _MAX_ELEMENTS = 2_000
-_SPECIAL_FLOATS = [0.0, -0.0, np.inf, -np.inf, np.nan, 6e4, -1e-4]
+_SPECIAL_FLOATS = [0.0, -0.0, -0.0, np.inf, -np.inf, np.nan, 6e4, -1e-4]
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,18 @@ class Draft:
         if dtype.is_bool:
             return np.asarray(whole > 0)
         values = np.asarray(whole / 4 if dtype.is_floating else whole).astype(dtype.as_numpy_dtype)
-        if self.special_values and self._random.random() < 0.5:
+        if self.special_values and self._random.random() < 0.75:
             special = _SPECIAL_FLOATS if dtype.is_floating else [0, dtype.max, dtype.min + 1]
             chosen = self._random.choice(np.array(special, values.dtype), shape)
-            values = np.where(self._random.random(shape) < 0.25, chosen, values)
+            values = np.where(self._random.random(shape) < 0.4, chosen, values)
         return values
 
-    def constant_for(self, x: Operand) -> Operand:
+    def constant_for(self, x: Operand, fill: float | None = None) -> Operand:
         """A constant that broadcasts with `x`; often one that some op treats as neutral."""
         dims = [size or 1 for size in dims_of(x)]
-        shape = self.choice([[], dims[-1:], dims, [1] * len(dims), [1, *dims[-3:]]])
-        fill = self.choice([1, 0, -1, 2, None, None])
+        wider = [2 if size == 1 else size or 1 for size in dims_of(x)]
+        shape = self.choice([[], dims[-1:], dims, [1] * len(dims), [1, *dims[-3:]], wider])
+        fill = self.choice([1, 0, -1, 2, None, None]) if fill is None else fill
         return tf.constant(self.array(shape, x.dtype) if fill is None else fill, x.dtype, shape)
 
     def placeholder(self, dims: Dims, dtype: Any = None) -> Operand:

@@ -1,0 +1,1 @@
+from tests.registry import scratch_registry  # noqa: F401
