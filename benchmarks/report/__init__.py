@@ -1,0 +1,1 @@
+"""The charts and tables of docs/performance.md, drawn from the results."""

@@ -1,0 +1,210 @@
+"""Markdown for each suite's results. In a page it stands between `<!-- SUITE -->` and `<!-- end -->`."""
+
+import re
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from benchmarks.zoo.catalog import SPECS
+
+Results: TypeAlias = Mapping[str, Any]
+
+PAGE = Path(__file__).parents[2] / "docs/performance.md"
+GPU_PEERS = {"graphpass": "graphpass", "onnx": "tf2onnx + TensorRT", "xla": "Keras on XLA"}
+
+_SECTION = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_SHOWN_VERSIONS = ("python", "tensorflow", "tensorrt", "tensorrt-rtx", "tf2onnx")
+
+
+def with_tables(page: str, results: Mapping[str, Results]) -> str:
+    def section(match: re.Match[str]) -> str:
+        suite = match[2]
+        if suite not in results:
+            return f"{match[1]}No results are recorded.\n{match[3]}"
+        chart = f"![A chart of the table below](charts/{suite}.svg)"
+        parts = [chart, *_SECTIONS[suite](results[suite]), _machine(results[suite])]
+        return match[1] + "\n\n".join(parts) + f"\n{match[3]}"
+
+    return _SECTION.sub(section, page)
+
+
+def onnx_route(row: Results) -> dict[str, float]:
+    """tf2onnx and the build run one after the other. Empty if they were not measured."""
+    if "tf2onnx" not in row:
+        return {}
+    steps = row["tf2onnx"], row["build"]
+    return {key: (max if key == "peak_megabytes" else sum)(step[key] for step in steps) for key in steps[0]}
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---", *["--:"] * (len(headings) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def _at(row: Any, *keys: str) -> Any:
+    for key in keys:
+        row = row and row.get(key)
+    return row or None
+
+
+def _figure(value: float | None, digits: int = 2) -> str:
+    return "-" if value is None else f"{value:,.{digits}f}"
+
+
+def _ratio(peer: float | None, ours: float | None) -> str:
+    """In bold where graphpass loses."""
+    if not (peer and ours):
+        return "-"
+    text = _figure(peer / ours, 2 if peer < 10 * ours else 1)
+    return text if peer >= ours else f"**{text}**"
+
+
+def _mean_ratio(pairs: Iterable[Sequence[float | None]]) -> str:
+    ratios = [peer / ours for peer, ours in pairs if peer and ours]
+    return _ratio(statistics.geometric_mean(ratios), 1) if ratios else "-"
+
+
+def _machine(results: Results) -> str:
+    hardware, versions = results["hardware"], results["versions"]
+    parts = [f"{hardware['cores']} cores of {hardware['cpu']}"]
+    if "gpu" in hardware:
+        parts.insert(0, hardware["gpu"].replace(", ", ", driver "))
+    parts.append(", ".join(f"{name} {versions[name]}" for name in _SHOWN_VERSIONS if name in versions))
+    busy = results.get("load_average", 0) > hardware["cores"] + 1
+    return (
+        f"Measured on {'; '.join(parts)}."
+        + " Other work shared the cores, which inflates clock times." * busy
+    )
+
+
+def _gpu_latency(results: Results) -> list[str]:
+    tables = []
+    for mode in ("device", "host"):
+        rows = results["rows"]
+        medians = [[_at(row, peer, mode, "median_ms") for peer in GPU_PEERS] for row in rows]
+        lines = [
+            [
+                f"{row['model']}, batch {row['batch']}",
+                _figure(ours, 3),
+                _figure(_at(row, "graphpass", mode, "p99_ms"), 3),
+                *(cell for peer in peers for cell in (_figure(peer, 3), _ratio(peer, ours))),
+            ]
+            for row, (ours, *peers) in zip(rows, medians)
+        ]
+        means = [cell for peer in (1, 2) for cell in ("", _mean_ratio((m[peer], m[0]) for m in medians))]
+        headings = [f"ms, {mode} to {mode}", "graphpass", "its p99"]
+        headings += [cell for name in list(GPU_PEERS.values())[1:] for cell in (name, "ratio")]
+        tables.append(_table(headings, [*lines, ["geometric mean", "", "", *means]]))
+    calls = [[_at(row, "graphpass", mode, "median_ms") for mode in ("device", "bare")] for row in rows]
+    if added := [1e3 * (call - bare) for call, bare in calls if call and bare]:
+        tables.append(
+            f"The runtime adds {min(added):.0f} to {max(added):.0f} microseconds to a device-resident call, "
+            "over the bare replay of its CUDA graph."
+        )
+    return tables
+
+
+def _conversion(results: Results) -> list[str]:
+    def compared(task: str, ours: str, peer: str, theirs: Callable[[Results], Any]) -> str:
+        lines = []
+        for row in results["rows"]:
+            lines.append([row["model"]])
+            for key, digits in (("cpu_seconds", 1), ("peak_megabytes", 0)):
+                mine, other = row[ours][key], _at(theirs(row), key)
+                lines[-1] += [_figure(mine, digits), _figure(other, digits), _ratio(other, mine)]
+        headings = [f"`{ours}`, CPU s", peer, "ratio", f"`{ours}`, peak MB", peer, "ratio"]
+        return _table([task, *headings], lines)
+
+    is_apart = "tf2onnx" in results and not results["tf2onnx"]["same_run"]
+    return [
+        compared("To an FP16 engine", "trt", "tf2onnx + build", onnx_route),
+        compared("To an optimized model", "optimize", "freezing + Grappler", lambda row: row.get("grappler")),
+        *["The figures of tf2onnx come from a separate run."] * is_apart,
+    ]
+
+
+def _cpu_latency(results: Results) -> list[str]:
+    def pair(row: Results, *keys: str) -> list[float | None]:
+        return [_at(row, name, *keys) for name in ("original", "optimized")]
+
+    lines = []
+    for row in results["rows"]:
+        warm, cpu, start = (
+            pair(row, "speed", "median_ms"),
+            pair(row, "speed", "cpu_ms"),
+            pair(row, "start", "seconds"),
+        )
+        lines.append([row["model"], *(_figure(each, 1) for each in warm), _ratio(*warm), _ratio(*cpu)])
+        lines[-1] += [*map(_figure, start), _ratio(*start)]
+    images = [row for row in results["rows"] if len(SPECS[row["model"]].shapes[0]) == 4]
+    means = [_mean_ratio(pair(row, "speed", key) for row in images) for key in ("median_ms", "cpu_ms")]
+    threads = results["threads"]
+    headings = [f"Batch {results['batch']}" + (f", threads: {threads}" if threads else "")]
+    headings += [
+        "original, ms",
+        "optimized",
+        "ratio",
+        "in CPU time",
+        "load + first call, s",
+        "optimized",
+        "ratio",
+    ]
+    return [_table(headings, [*lines, ["convolutional, geometric mean", "", "", *means, "", "", ""]])]
+
+
+def _optimizer_speed(results: Results) -> list[str]:
+    def times(ours: float | None, peer: float | None) -> list[str]:
+        return [_figure(ours), _figure(peer), _ratio(peer, ours)]
+
+    names, lines, zoo = ("graphpass", "grappler"), [], []
+    for row in results["rows"]:
+        seconds = [_at(row, name, "cpu_seconds") for name in names]
+        zoo += [seconds] if row["model"] in SPECS and all(seconds) else []
+        sizes = [_figure(row["megabytes"], 0), _figure(_at(row, "graphpass", "nodes_before"), 0)]
+        lines.append([row["model"], *sizes, *times(*seconds)])
+        lines[-1] += [_figure(_at(row, name, "peak_megabytes"), 0) for name in names]
+    total = ["the zoo in total", "", "", *times(*(sum(row[side] for row in zoo) for side in (0, 1))), "", ""]
+    headings = [
+        "Graph",
+        "MB",
+        "nodes",
+        "graphpass, CPU s",
+        "Grappler",
+        "ratio",
+        "graphpass, peak MB",
+        "Grappler",
+    ]
+    return [_table(headings, [*lines, total])]
+
+
+def _scaling(results: Results) -> list[str]:
+    lines, earlier = [], {}
+    for row in results["rows"]:
+        ours, peer = (_at(row, name, "cpu_seconds") for name in ("graphpass", "grappler"))
+        previous, earlier[row["shape"]] = earlier.get(row["shape"]), ours
+        limit = _at(row, "grappler", "cpu_limit")
+        lines.append(
+            [
+                f"{row['shape']}, {row['size']:,}",
+                _figure(ours),
+                _figure(ours / previous if ours and previous else None, 1),
+                _figure(_at(row, "graphpass", "peak_megabytes"), 0),
+                f"stopped at {limit:g}" if limit else _figure(peer),
+                _ratio(peer, ours),
+            ]
+        )
+    return [
+        _table(
+            ["Shape, nodes", "graphpass, CPU s", "times the row above", "peak MB", "Grappler", "ratio"], lines
+        )
+    ]
+
+
+_SECTIONS: dict[str, Callable[[Results], list[str]]] = {
+    "gpu_latency": _gpu_latency,
+    "conversion": _conversion,
+    "cpu_latency": _cpu_latency,
+    "optimizer_speed": _optimizer_speed,
+    "scaling": _scaling,
+}
