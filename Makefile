@@ -27,7 +27,8 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-# Most of TensorFlow is never imported, so compiling all of it would only double the wait.
+# Most of TensorFlow is never imported, so its bytecode is cached on first use instead of on install.
+unexport PYTHONDONTWRITEBYTECODE
 $(INSTALLED): pyproject.toml
 	$(or $(PYTHON),$(error graphpass needs Python 3.11 or later; name one with PYTHON=...)) -m venv $(VENV)
 	$(BIN)/python -m pip install --no-compile --editable '.[test]'

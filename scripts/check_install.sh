@@ -8,6 +8,8 @@
 # With the extras it runs examples/demo.py. Without them it optimizes that model, and each command
 # that needs an extra must say so in one line.
 set -euo pipefail
+# Otherwise each step would compile TensorFlow anew.
+unset PYTHONDONTWRITEBYTECODE
 
 way=${1:-} python=${2:-python3}
 [[ $way =~ ^(wheel|git|floors)$ ]] || { echo "usage: $0 wheel|git|floors [PYTHON]" >&2; exit 2; }
