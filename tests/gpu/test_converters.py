@@ -4,23 +4,21 @@ GRAPHPASS_CASES names that file. GRAPHPASS_RESULTS names a folder for converters
 op did. GRAPHPASS_PROCESSES and GRAPHPASS_SECONDS bound the run; a case that it does not reach fails.
 """
 
-import json
 import os
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from bindings import tensorrt
 from tests.gpu.exported import timed_failures_of
-from tests.gpu.workers import run_jobs
+from tests.gpu.workers import run_jobs, write_results
 from tests.trt.converters.pack import read_pack
 
 pytestmark = pytest.mark.gpu
 
 _PACK = Path(os.environ.get("GRAPHPASS_CASES", ".gpu/converters.pack"))
 _CASES = read_pack(_PACK) if _PACK.is_file() else []
-_CASES_IN_AN_ENGINE, _JOB_SECONDS, _LONGEST_MESSAGE = 6, 25, 900
+_CASES_IN_AN_ENGINE, _LONGEST_MESSAGE = 6, 900
 _NOT_REACHED = "not reached"
 
 
@@ -34,7 +32,7 @@ def _jobs():
     return [groups[key][start : start + _CASES_IN_AN_ENGINE] for start, key in sorted(starts)]
 
 
-def _write(folder, gpu, verdicts, seconds):
+def _write(gpu, verdicts, seconds):
     ops = {
         op: {
             "cases": len(each),
@@ -44,9 +42,7 @@ def _write(folder, gpu, verdicts, seconds):
         }
         for op, each in sorted(verdicts.items())
     }
-    results = {"format": 1, "gpu": gpu.device.name, "tensorrt": tensorrt.version(), "ops": ops}
-    (partial := Path(folder, "converters.partial")).write_text(json.dumps(results, indent=1) + "\n")
-    partial.replace(partial.with_suffix(".json"))
+    write_results("converters", gpu, {"ops": ops})
 
 
 @pytest.fixture(scope="module")
@@ -62,16 +58,13 @@ def verdicts(gpu):
         failures, spent = ([str(result)] * len(job), 0) if isinstance(result, Exception) else result
         record(job, failures)
         seconds[job[0][0].op] += spent
-        if folder := os.environ.get("GRAPHPASS_RESULTS"):
-            _write(folder, gpu, found, seconds)
+        _write(gpu, found, seconds)
         # When a whole engine fails, only running them alone shows which case is at fault.
         return [[each] for each in job] if all(failures) and len(job) > 1 else []
 
     for job in (jobs := _jobs()):
         record(job, [_NOT_REACHED] * len(job))
-    processes = int(os.environ.get("GRAPHPASS_PROCESSES", min(os.cpu_count(), 14)))
-    total_seconds = float(os.environ.get("GRAPHPASS_SECONDS", "inf"))
-    run_jobs(timed_failures_of, jobs, on_result, processes, _JOB_SECONDS, total_seconds)
+    run_jobs(timed_failures_of, jobs, on_result)
     return found
 
 

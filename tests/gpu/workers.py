@@ -1,10 +1,17 @@
 """Running jobs in child processes, so that a crash, a hang or a lost CUDA context costs only one."""
 
 import faulthandler
+import json
 import multiprocessing
+import os
 import queue
 import threading
 import time
+from pathlib import Path
+
+from bindings import tensorrt
+
+_JOB_SECONDS = 25
 
 
 class _Child:
@@ -38,8 +45,18 @@ def _serve(function, pipe):
             pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
 
 
-def run_jobs(function, jobs, on_result, processes, job_seconds, total_seconds):
-    """`on_result(job, result or error)` returns further jobs. All stop after `total_seconds`."""
+def write_results(name, gpu, results):
+    """Into the folder GRAPHPASS_RESULTS, if there is one, and whole even if the run is cut short."""
+    if folder := os.environ.get("GRAPHPASS_RESULTS"):
+        document = {"format": 1, "gpu": gpu.device.name, "tensorrt": tensorrt.version(), **results}
+        (partial := Path(folder, f"{name}.partial")).write_text(json.dumps(document, indent=1) + "\n")
+        partial.replace(partial.with_suffix(".json"))
+
+
+def run_jobs(function, jobs, on_result):
+    """`on_result(job, result or error)` returns further jobs. All stop after GRAPHPASS_SECONDS."""
+    processes = int(os.environ.get("GRAPHPASS_PROCESSES", min(os.cpu_count(), 14)))
+    total_seconds = float(os.environ.get("GRAPHPASS_SECONDS", "inf"))
     # The server has the imports, but no CUDA context, which a fork could not inherit.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([function.__module__])
@@ -52,7 +69,7 @@ def run_jobs(function, jobs, on_result, processes, job_seconds, total_seconds):
                 if (left := deadline - time.monotonic()) <= 0:
                     continue
                 child = child or _Child(context, function)
-                if isinstance(result := child.call(job, min(job_seconds, left)), Exception):
+                if isinstance(result := child.call(job, min(_JOB_SECONDS, left)), Exception):
                     child.stop()
                     child = None
                 if time.monotonic() < deadline:

@@ -1,0 +1,20 @@
+"""The GPU's chains are judged by the interpreter, so here the interpreter is judged by TensorFlow."""
+
+import numpy as np
+import pytest
+
+import passes
+from passes.formats import graph_def_bytes
+from passes.testing.backend import InterpreterBackend
+from tests.graphs import run
+from tests.trt.converters.chains import Chain
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_chain_matches_tensorflow(seed):
+    chain = Chain(seed)
+    (want,) = run(graph_def_bytes(chain.model), ["y:0"], {"x:0": chain.feed})
+    served = passes.trt.load(chain.converted("fp32"), strict=True, backend=InterpreterBackend())
+    got = served.signatures["serving_default"](chain.feed)["y"]
+    assert served.statistics.engine_calls == 1
+    assert np.linalg.norm(got - want) < 1e-5 * np.linalg.norm(want), str(chain)
