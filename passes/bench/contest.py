@@ -14,7 +14,7 @@ from passes.bench import environment, timing, variants
 from passes.bench.variants import ModelFile, Stored, Variant
 from passes.bench.worker import Worker, WorkerError
 from passes.formats.editing import copy_model
-from passes.ir import Array, GraphpassError, Model
+from passes.ir import GraphpassError, Model
 from passes.manager import Pipeline
 from passes.trt.engine_node import dissolve_engines
 from passes.trt.runtime.queue import why_no_gpu
@@ -43,12 +43,14 @@ class Contest:
     shapes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     progress: Callable[[str], None] = lambda message: None
 
-    def run(self, entries: Sequence[Variant], candidates: Iterable[Trial]) -> dict[str, Any]:
-        """The results as JSON, on the first of the trials that the original accepts."""
+    def run(
+        self, entries: Sequence[Variant], candidates: Iterable[Trial], outputs: Result | None = None
+    ) -> dict[str, Any]:
+        """The results as JSON, on the first trial that the original accepts, or that gave `outputs`."""
         # By default TensorFlow claims all of a GPU's memory, which the other processes need too.
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         self.progress("computing the original's outputs")
-        self._trial, self._expected, notes = self._reference(candidates)
+        self._trial, self._expected, notes = self._reference(candidates, outputs)
         rows: dict[str, dict[str, Any]] = {}
         timers: dict[str, Callable[[float], timing.Samples | None]] = {}
         with tempfile.TemporaryDirectory(prefix="graphpass-") as folder, contextlib.ExitStack() as workers:
@@ -79,11 +81,17 @@ class Contest:
             "rows": list(rows.values()),
         }
 
-    def _reference(self, candidates: Iterable[Trial]) -> tuple[Trial, Result, list[str]]:
+    def _reference(
+        self, candidates: Iterable[Trial], outputs: Result | None
+    ) -> tuple[Trial, Result, list[str]]:
         """Without Grappler, which can change a result; so the original is checked like the others."""
-        folder = self.file.path if self.file.path.is_dir() and is_saved_model(self.model) else None
-        has_tensorflow = tensorflow.is_installed()
-        oracle = native(self.model, folder) if has_tensorflow else _in_numpy(self.model)
+        if outputs is not None:
+            oracle, notes = Subject(self.model, lambda trials: [outputs]), ["the expected outputs were given"]
+        elif tensorflow.is_installed():
+            is_folder = self.file.path.is_dir() and is_saved_model(self.model)
+            oracle, notes = native(self.model, self.file.path if is_folder else None), []
+        else:
+            oracle, notes = _in_numpy(self.model), ["the expected outputs come from NumPy"]
         problems = []
         for trial in candidates:
             comparison = Comparison()
@@ -92,8 +100,7 @@ class Contest:
                 problems.append(f"the original does not run: {expected.reason}")
                 continue
             if self._compare(trial, expected, expected, None).is_verified:
-                by_numpy = [] if has_tensorflow else ["the original's outputs come from NumPy"]
-                return trial, expected, comparison.notes + by_numpy
+                return trial, expected, comparison.notes + notes
             problems.append("the original's outputs are random, empty or NaN, so none could be checked")
         raise GraphpassError(f"{problems[0]}. Try other inputs, with --feed or --shape")
 
@@ -161,7 +168,11 @@ def _in_numpy(model: Model) -> Subject:
     Pipeline.parse("freeze-variables").run(frozen)
     served = load(frozen)
 
-    def run(trials: Sequence[Trial]) -> list[Mapping[str, Array] | Rejected]:
-        return [served.signatures[trial.signature](**trial.feeds) for trial in trials]
+    def run(trials: Sequence[Trial]) -> list[Result]:
+        try:
+            return [served.signatures[trial.signature](**trial.feeds) for trial in trials]
+        except GraphpassError as error:
+            error.add_note("Or save its outputs elsewhere with `graphpass run -o`, and give --expected.")
+            raise
 
     return Subject(model, run)

@@ -44,6 +44,12 @@ def bench(
         list[Precision] | None,
         Option(case_sensitive=False, help="Engines to time, else fp32 and fp16 on a GPU. Repeatable."),
     ] = None,
+    expected: Annotated[
+        str | None,
+        Option(
+            metavar="FILE.npz", help="The original's outputs from `run -o`, for a host without TensorFlow."
+        ),
+    ] = None,
     seconds: Annotated[float, Option(min=0, max=3600, metavar="X", help="How long each is timed.")] = 3.0,
     threads: Annotated[
         int | None, Option(min=1, max=1024, metavar="N", help="Limit TensorFlow's threads.")
@@ -59,7 +65,7 @@ def bench(
     from passes.cli.comparing import FAILED as COMPARISON_FAILED
     from passes.cli.comparing import tolerance_of, trials_for
     from passes.cli.run import signature_key
-    from passes.cli.source import check_file, read_source
+    from passes.cli.source import check_file, read_arrays, read_source
     from passes.formats import source_of, write_file
     from passes.ir import GraphpassError
     from passes.manager import Pipeline
@@ -73,13 +79,17 @@ def bench(
     with terminal.progress() as progress:
         progress(f"reading {model}")
         source = read_source(model, reading)
-        if report is not None:
-            check_file(report, source_of(source.model).files, force)
         if any(len(ranges) > 1 for ranges in source.shapes.values()):
             raise GraphpassError("--shape: bench times one shape for each input")
         if not as_json:
             source.announce_interface()
         key, feeds = signature_key(source), source.read_feeds(comparing.feed)
+        protected = source_of(source.model).files
+        outputs = None if expected is None else dict(read_arrays(expected, protected, "--expected"))
+        if outputs is not None and outputs.keys() != (keys := source.model.signatures[key].outputs.keys()):
+            raise GraphpassError(f"--expected {expected}: it must hold the outputs {', '.join(keys)}")
+        if report is not None:
+            check_file(report, [*protected, *filter(Path.is_file, map(Path, plugin or ()))], force)
         ranges = {name: each for name, each in source.shapes.items() if len(each[0]) > 1}
         at_optimum = dataclasses.replace(
             source, shapes={**source.shapes, **{name: [each[0][1:2]] for name, each in ranges.items()}}
@@ -87,7 +97,7 @@ def bench(
         trials = (trial for batch in trials_for(at_optimum, key, feeds, comparing.seed) for trial in batch)
         file = dataclasses.replace(file, path=source_of(source.model).path or model)
         contest = Contest(file, source.model, seconds, threads, tolerance_of(comparing), ranges, progress)
-        results = contest.run(_variants(source.model, pipeline, precision), trials)
+        results = contest.run(_variants(source.model, pipeline, precision), trials, outputs)
     document = json.dumps(results, indent=2)
     if as_json:
         print(document)

@@ -53,7 +53,7 @@ class Source:
     def read_feeds(self, texts: Sequence[str] | None) -> dict[str, Array]:
         """The arrays that `--feed` names, in their inputs' types, by the name of the input's tensor."""
         feeds, files = {}, formats.source_of(self.model).files
-        for name, array in (pair for text in texts or () for pair in _read_feed(text, files)):
+        for name, array in (pair for text in texts or () for pair in read_arrays(text, files)):
             for value in _inputs_named(self.model, name, "--feed"):
                 if value.name in feeds:
                     raise GraphpassError(f"--feed: the input {name or value.name!r} is given twice")
@@ -121,7 +121,8 @@ def _check_shape(dims: Sequence[int | None], value: Value, name: str) -> None:
         )
 
 
-def _read_feed(text: str, protected: list[Path]) -> list[tuple[str, Array]]:
+def read_arrays(text: str, protected: list[Path], flag: str = "--feed") -> list[tuple[str, Array]]:
+    """From NAME=FILE.npy or FILE.npz. The file joins those that no output may replace."""
     name, file = text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text)
     protected.append(path := Path(os.path.expanduser(file)).absolute())
     try:
@@ -131,14 +132,14 @@ def _read_feed(text: str, protected: list[Path]) -> list[tuple[str, Array]]:
         with loaded:
             arrays = [(key, loaded[key]) for key in loaded.files]
     except OSError as error:
-        raise GraphpassError(f"--feed {text}: {error.strerror or error}") from None
+        raise GraphpassError(f"{flag} {text}: {error.strerror or error}") from None
     except (EOFError, SyntaxError, TokenError, ValueError, zipfile.BadZipFile, zlib.error):
         raise GraphpassError(
-            f"--feed {text}: it is no NumPy file of numbers or fixed-width strings; use numpy.save"
+            f"{flag} {text}: it is no NumPy file of numbers or fixed-width strings; use numpy.save"
         ) from None
     if not all(isinstance(array, np.ndarray) for _, array in arrays) or (name and len(arrays) != 1):
         raise GraphpassError(
-            f"--feed {text}: an archive must hold arrays named after the inputs, with no NAME="
+            f"{flag} {text}: an archive must hold arrays under their own names, with no NAME="
         )
     return [(name.strip() or key, array) for key, array in arrays]
 

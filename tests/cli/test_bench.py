@@ -118,6 +118,16 @@ def test_without_tensorflow_engines_are_checked_by_numpy(graphpass, saved_model,
         assert "needs TensorFlow" in rows["original"]["reason"]
 
 
+def test_outputs_saved_by_run_stand_in_for_the_originals(graphpass, graph_file, in_process):
+    graph, shape = graph_file(), ["--shape", "x=2x3"]
+    graphpass("run", graph, *shape, "-o", "y.npz", "--repeats", 0)
+    options = [*shape, "--expected", "y.npz", "--seconds", 0]
+    assert "the expected outputs were given" in graphpass("bench", graph, *options).out
+    assert "default: no speed (wrong)" in graphpass("bench", graph, *options, "--seed", 1, code=1).out
+    assert "never replaced" in graphpass("bench", graph, *options, "--report", "y.npz", "--force", code=2).err
+    assert "must hold the outputs" in graphpass("bench", graph, *options, "--outputs", "Tanh", code=2).err
+
+
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
