@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from benchmarks.report.tables import GPU_PEERS, Results, onnx_route
 
@@ -19,6 +20,7 @@ _STYLE = {
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.h_pad": 0.08,
     "legend.frameon": False,
     # The same results give the same file.
     "svg.hashsalt": "graphpass",
@@ -30,7 +32,7 @@ def _bars(
 ) -> Figure:
     """Rows of four panels, each with its heading, one value for each colour, and their unit."""
     height = -(-len(panels) // 4)
-    figure = Figure((_WIDTH_INCHES, 0.8 + height * (0.45 + 0.27 * len(colours))), layout="constrained")
+    figure = Figure((_WIDTH_INCHES, 0.8 + height * (0.55 + 0.27 * len(colours))), layout="constrained")
     figure.suptitle(title, x=0.005, ha="left", fontsize=11.5, weight="bold")
     for number, (heading, values, unit) in enumerate(panels, 1):
         axes = figure.add_subplot(height, min(len(panels), 4), number)
@@ -114,8 +116,8 @@ def _scaling(results: Results) -> Figure:
         axes.set_title(shape)
         axes.minorticks_off()
         axes.grid(color=_INK, alpha=0.25)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_major_formatter("{x:g}")
     figure.legend(list(lines.values()), list(lines), loc="outside lower left", ncols=len(lines))
     return figure
 

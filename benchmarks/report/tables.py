@@ -71,7 +71,7 @@ def _machine(results: Results) -> str:
     if "gpu" in hardware:
         parts.insert(0, hardware["gpu"].replace(", ", ", driver "))
     parts.append(", ".join(f"{name} {versions[name]}" for name in _SHOWN_VERSIONS if name in versions))
-    busy = results.get("load_average", 0) > hardware["cores"] + 1
+    busy: bool = results.get("load_average", 0) > hardware["cores"] + 1
     return (
         f"Measured on {'; '.join(parts)}."
         + " Other work shared the cores, which inflates clock times." * busy
@@ -179,7 +179,8 @@ def _optimizer_speed(results: Results) -> list[str]:
 
 
 def _scaling(results: Results) -> list[str]:
-    lines, earlier = [], {}
+    lines = []
+    earlier: dict[str, float | None] = {}
     for row in results["rows"]:
         ours, peer = (_at(row, name, "cpu_seconds") for name in ("graphpass", "grappler"))
         previous, earlier[row["shape"]] = earlier.get(row["shape"]), ours

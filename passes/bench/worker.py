@@ -13,7 +13,8 @@ from typing import ParamSpec, Self, TypeVar
 from bindings import MissingExtraError
 from passes.ir.errors import GraphpassError
 
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _REASON_LENGTH = 400
 # Unlike multiprocessing, this neither inherits the caller's memory nor runs the caller's script again.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from passes.bench.worker import serve; serve()"
@@ -67,13 +68,13 @@ class Worker:
 
 def serve() -> None:
     """The far side of a Worker."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     # What a library prints must not get among the replies.
     os.dup2(2, 1)
     while requests.peek(1):
         function, arguments, keywords = pickle.load(requests)
         try:
-            reply = None, function(*arguments, **keywords)
+            reply: tuple[str | None, object] = None, function(*arguments, **keywords)
         except (GraphpassError, MissingExtraError) as error:
             reply = str(error), None
         except Exception as error:
