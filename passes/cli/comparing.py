@@ -35,6 +35,7 @@ def tolerance_of(options: Comparing) -> Tolerance | None:
 
 def read_counterpart(path: Path, original: Source) -> Source:
     """Read the second model with the ends that the first has, as far as they apply to it."""
+    original.require_signatures()
     reading = dataclasses.replace(original.reading, shape=None)
     plain = read_source(path, Reading(tags=reading.tags if path.is_dir() else None))
     if is_saved_model(plain.model):

@@ -56,10 +56,14 @@ class Job:
         # Variables that a TPU cluster reads can be frozen only once it is lowered, and TF-TRT's assets
         # must go first.
         self._flattens_last = outputs_need_tpu(self.model) or uses_tftrt(self.model)
+        self._feeds = self.source.read_feeds(comparing.feed)
+        plugin_files = filter(Path.is_file, map(Path, options.plugin or ()))
+        formats.source_of(self.model).files += [file.absolute() for file in plugin_files]
         self._check_destinations()
         self.source.announce_interface()
-        self._feeds = self.source.read_feeds(comparing.feed)
         self._is_verifying = options.verify or bool(comparing.feed)
+        if self._is_verifying:
+            self.source.require_signatures()
         self._original = self._start = copy_model(self.model) if self._is_verifying else self.model
 
         self._plugin_flags = [f"--plugin={plugin}" for plugin in options.plugin or ()]

@@ -78,6 +78,7 @@ def signature_key(source: "Source") -> str:
     from passes.formats.meta_graph.signatures import DEFAULT_KEY
     from passes.ir import GraphpassError
 
+    source.require_signatures()
     keys = list(source.model.signatures)
     if len(keys) > 1 and DEFAULT_KEY not in keys:
         raise GraphpassError(f"choose one of the signatures with --signature: {', '.join(keys)}")

@@ -16,6 +16,7 @@ from passes.cli import terminal
 from passes.cli.groups import comma_separated
 from passes.cli.options import Reading
 from passes.cli.shapes import ShapeRange, common_dims, parse_shapes
+from passes.formats.meta_graph.signatures import NO_SIGNATURE
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
 from passes.ir.shape import format_shape
@@ -40,6 +41,10 @@ class Source:
                 terminal.say(f"inputs (inferred): {terminal.abridged([*signature.inputs])}")
             if origin.inferred_outputs:
                 terminal.say(f"outputs (inferred): {terminal.abridged([*signature.outputs])}")
+
+    def require_signatures(self) -> None:
+        if not self.model.signatures:
+            raise GraphpassError(f"{self.path}: {NO_SIGNATURE}")
 
     def fix_shapes(self) -> None:
         """Declare in the model the sizes that `--shape` leaves no choice in."""

@@ -12,7 +12,7 @@ from passes.formats.freezing import freeze
 from passes.formats.graphdef_reader import read_graph_def, without
 from passes.formats.interface import choose_interface
 from passes.formats.meta_graph.context import MetaGraph
-from passes.formats.meta_graph.signatures import DEFAULT_KEY
+from passes.formats.meta_graph.signatures import DEFAULT_KEY, NO_SIGNATURE
 from passes.formats.parsing import MetaGraphDef, SavedModel, parse
 from passes.formats.saved_model_writer import CHECKPOINT_PREFIX
 from passes.formats.source import Source
@@ -164,8 +164,12 @@ def _choose(
         )
     if meta is not None and signature in model.signatures:
         meta.keep_signature(model, signature)
-    if model.signatures and inputs is None and outputs is None:
-        return
+    if inputs is None and outputs is None:
+        if model.signatures:
+            return
+        if meta is not None and meta.objects is not None:
+            origin.notes.append(f"The model {NO_SIGNATURE}.")
+            return
 
     origin.inferred_inputs, origin.inferred_outputs = inputs is None, outputs is None
     if model.signatures:

@@ -30,7 +30,7 @@ _FOREIGN = (
     (rb"\x1f\x8b|.{257}ustar", "a gzip or tar archive", _UNPACK),
     (rb"\x80[\x02-\x05]", "a Python pickle", "Only TensorFlow models are read, and nothing is unpickled"),
     (rb"\x93NUMPY", "a NumPy array", "Give a model"),
-    (rb"ftrt", "a TensorRT plan", _ORIGINAL),
+    (rb"[fv]trt", "a TensorRT plan", _ORIGINAL),
     (rb"(?i)\s*<(!doctype|html|\?xml)", "a web page", "Download the raw file"),
     (rb'\s*\{\s*"', "JSON, such as a TensorFlow.js model or a Keras configuration", _ORIGINAL),
     (rb"model_checkpoint_path:", "a list of checkpoints", "Give the .meta file of one of them"),

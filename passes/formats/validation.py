@@ -46,6 +46,9 @@ def _problem(node: Node) -> str:
         return ""
     if not definition.required.issubset(attrs):
         return f"lacks the attribute {min(definition.required.difference(attrs))!r}"
+    for key, minimum in definition.minimums.items():
+        if attrs.get(key, minimum) < minimum:
+            return f"has {key}={attrs[key]}, which must be at least {minimum}"
     if (count := _input_count(definition, node)) != len(node.inputs):
         return f"has {len(node.inputs)} inputs, not {count}"
     return ""

@@ -59,6 +59,9 @@ class OpDef:
             if attr.HasField("default_value")
         }
         self.required = frozenset(self.attr_types).difference(self.defaults)
+        self.minimums: dict[str, int] = {
+            attr.name: attr.minimum for attr in proto.attr if attr.has_minimum and attr.type == "int"
+        }
         self.is_stateful: bool = proto.is_stateful
         self.is_commutative: bool = proto.is_commutative
         self.has_refs = any(arg.is_ref for arg in self.inputs + self.outputs)

@@ -42,6 +42,13 @@ def test_weights_outlive_their_array_and_read_back(dtype, shape):
         np.testing.assert_array_equal(network.array(layer.weights).reshape(shape), values(start))
 
 
+def test_a_large_plan_goes_through_a_file(monkeypatch):
+    wanted = bytes(relu_network((2, 3)).build())
+    monkeypatch.setattr(tensorrt, "_STREAMED_BYTES", 0)
+    plan = relu_network((2, 3)).build()
+    assert (type(plan.obj).__name__, plan[:16], len(plan)) == ("mmap", wanted[:16], len(wanted))
+
+
 def test_contiguous_weights_are_not_copied():
     network, array = tensorrt.Network(), np.frombuffer(bytes(24), np.float32)
     assert np.shares_memory(network.weights(array).numpy(), array)

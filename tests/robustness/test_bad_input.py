@@ -51,6 +51,7 @@ BAD_FILES = {
     "'c'.*claims a constant of 4,000,000,000,000 bytes": constant(10**12),
     "impossible shape": constant(-1),
     "'y'.*has 1 inputs, not 2": PLACEHOLDER + unary("y", "x", "Mul"),
+    "N=0.*at least 1": f'node {{ name: "y" op: "AddN" {FLOAT} attr {{ key: "N" value {{ i: 0 }} }} }}',
     "'y'.*lacks the attribute 'T'": RELU.replace(FLOAT, ""),
     "attribute 'T' that is not of type type": RELU.replace(FLOAT, 'attr { key: "T" value { i: 1 } }'),
     "'_output_shapes' that is not": RELU.replace(FLOAT, FLOAT + 'attr { key: "_output_shapes" value {} }'),
@@ -141,3 +142,14 @@ def test_a_missing_or_damaged_feed_is_explained(refused, model):
     assert "No such file" in refused("run", "model", "--feed", "x=absent.npy")
     for name in ("cut.npy", "torn.npy", "torn.npz", "model/saved_model.pb"):
         assert "no NumPy file" in refused("run", "model", "--feed", f"x={name}")
+
+
+def test_a_model_without_signatures_is_optimized_but_not_run(graphpass, refused, model):
+    saved = parse((model / "saved_model.pb").read_bytes())
+    del saved.meta_graphs[0].signature_def["serving_default"]
+    (model / "saved_model.pb").write_bytes(saved.SerializeToString())
+    for command in ("run", "verify model", "bench", "optimize --verify -o out", "optimize -o out.pb"):
+        assert "has no signature" in refused(*command.split(), "model")
+    for command in WRITERS:
+        assert "has no signatures" in graphpass(command, "model", "-o", command).out
+    assert "0 variables" in graphpass("inspect", "optimize").out

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ from passes.ir.errors import GraphpassError
 from passes.ir.schema import Proto
 
 _MAX_RANK = 254
+_RELEASED_BYTES = 2**20
 
 
 @contextmanager
@@ -42,6 +44,13 @@ def _map(path: Path) -> memoryview:
             return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
         raise GraphpassError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _release(shard: Any, offset: int, size: int) -> None:
+    """Give back the pages of a weight that a pass has replaced. They are read again if need be."""
+    if hasattr(shard, "madvise"):
+        start = offset - offset % mmap.PAGESIZE
+        shard.madvise(mmap.MADV_DONTNEED, start, offset + size - start)
 
 
 class Checkpoint(Mapping[str, NDArray[Any]]):
@@ -167,11 +176,14 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         try:
             if dtype in (DType.STRING, DType.VARIANT):
                 return np.array(elements, object).reshape(shape)
-            array = np.frombuffer(data, dtype.numpy).reshape(shape)
+            flat = np.frombuffer(data, dtype.numpy)
+            array = flat.reshape(shape)
         except ValueError:
             raise GraphpassError(
                 f"{self._index_path}: tensor {name!r} is damaged: {len(data)} bytes do not make shape {shape}"
             ) from None
+        if entry.size >= _RELEASED_BYTES:
+            weakref.finalize(flat, _release, data.obj, entry.offset, entry.size).atexit = False
         # Tensors are packed without padding, and native code expects alignment.
         return array if array.flags.aligned else array.copy()
 

@@ -137,14 +137,16 @@ class ObjectGraph:
             retain(self._captures(name), lambda number, left=left: self._names.get(number) in left)  # type: ignore[misc]
         dropped = {number for number, name in self._names.items() if name in gone}
         for node in self.proto.nodes:
+            count = len(node.children) + len(node.slot_variables)
             retain(node.children, lambda child: child.node_id not in dropped)
             retain(node.dependencies, lambda child: child.node_id not in dropped)
-            had_slots = len(node.slot_variables)
             retain(
                 node.slot_variables,
                 lambda slot: dropped.isdisjoint((slot.slot_variable_node_id, slot.original_variable_node_id)),
             )
-            if had_slots and not node.slot_variables:
+            # Revived as its class, an optimizer or a sharded variable would insist on what it has lost.
+            has_lost = len(node.children) + len(node.slot_variables) < count
+            if has_lost and not node.slot_variables and not node.user_object.identifier.endswith("_wrapper"):
                 _make_plain(node)
         for number in dropped:
             del self._names[number]

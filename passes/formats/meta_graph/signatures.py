@@ -9,6 +9,10 @@ from passes.ops import infer_shapes
 
 DEFAULT_KEY = "serving_default"
 INIT_KEY = "__saved_model_init_op"
+NO_SIGNATURE = (
+    "has no signatures, so it can be optimized but not run, verified, frozen or converted. "
+    "Save it with tf.saved_model.save(..., signatures=...)"
+)
 _INTERNAL_PREFIX = "__saved_model_"
 
 

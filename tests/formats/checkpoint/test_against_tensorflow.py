@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -147,3 +150,20 @@ def test_real_checkpoints(cases):
         assert set(checkpoint) == set(reader.get_variable_to_shape_map())
         for name, value in checkpoint.items():
             assert_same(value, np.array(reader.get_tensor(name), value.dtype))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_dropped_weight_gives_its_pages_back_and_can_be_read_again(tmp_path):
+    def mapped_kilobytes():
+        return int(
+            Path("/proc/self/smaps").read_text().split(f"{tmp_path}/c.data")[1].split("Rss:")[1].split()[0]
+        )
+
+    with CheckpointWriter(tmp_path / "c") as writer:
+        writer.add("w", np.ones(2**20, np.float32))
+    checkpoint = Checkpoint(tmp_path / "c")
+    row = checkpoint["w"][:4]
+    assert mapped_kilobytes() == 4096
+    del row
+    assert mapped_kilobytes() == 0
+    assert checkpoint["w"].all()
