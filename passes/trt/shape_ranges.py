@@ -82,7 +82,7 @@ def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> ShapeRange:
     return low, usual, high
 
 
-def _bounds_of(name: str, value: Value, sizes: list[int | None]) -> list[list[int | None]]:
+def _bounds_of(name: str, value: Value, sizes: list[Any]) -> Sequence[Any]:
     """A size that one shape leaves open is the model's own, or for the batch the default range."""
     if value.shape is not None and len(value.shape) == len(sizes):
         sizes = [

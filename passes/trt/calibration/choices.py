@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from bindings.tensorrt_int8 import LayerKind
 from passes.ir import Node, Value
 from passes.trt.calibration.table import CalibrationTable, figure_of
-from passes.trt.network.precision import is_in_range, lacks_layer, largest_magnitude, narrow_type
+from passes.trt.network.precision import is_in_range, lacks_layer, narrow_type
 from passes.trt.network.registry import Arithmetic, converters
 from passes.trt.quantization.products import as_product, is_product
 from passes.trt.report import Kept
@@ -103,8 +105,6 @@ def _limit(
         return "no sample reached it, and the model does not quantize its input"
     if limit == 0:
         return "its input was always zero"
-    if not all(
-        is_in_range(each, narrow_type("int8")) for each in (limit, largest_magnitude(product.weights))
-    ):
-        return "its weights or its range do not fit float16"
+    if not np.isfinite(product.weights).all():
+        return "its weights are not finite"
     return refusal(product.kind) or limit

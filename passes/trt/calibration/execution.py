@@ -67,7 +67,8 @@ class Execution(contextlib.ExitStack):
 
     def _follow(self, plan: _Plan, given: Mapping[Value, Any], path: CallPath | None) -> list[Any]:
         """A dead value, on the side of a Switch that was not taken, is None."""
-        values, dead = dict(given), set()
+        values = dict(given)
+        dead: set[Node] = set()
         self._show(given.items())
         for node, finished in plan.steps.items():
             if not node.outputs or not any(value in given for value in node.outputs):
@@ -165,7 +166,8 @@ def _in_numpy(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
 
 
 def _in_tensorflow(node: Node, inputs: Sequence[Any]) -> list[Any]:
-    attrs = {key: _plain(value) for key, value in node.attrs.items() if not key.startswith("_")}
+    # A file may leave out defaults and hold hints or unknown attributes; a lone op tolerates neither.
+    attrs = {key: _plain(node.attr(key)) for key in node.definition.attr_types} if node.definition else {}
     operands = [(each, int(value.dtype)) for each, value in zip(inputs, node.inputs)]
     return tensorflow_eager.run_op(node.op, operands, attrs, len(node.outputs))
 

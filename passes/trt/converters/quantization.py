@@ -1,5 +1,7 @@
 """Ops that round to the levels of an integer type, and the nodes that mark an engine's precisions."""
 
+from typing import Any
+
 import numpy as np
 
 from bindings import tensorrt
@@ -8,9 +10,8 @@ from passes.ops import CannotEvaluate
 from passes.ops.quantization import QUANTIZING_OPS, grid_of
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.precision import WIDEN
+from passes.trt.network.precision import QUANTIZE, WIDEN
 from passes.trt.network.registry import Arithmetic, Unsupported, converter, require
-from passes.trt.quantization.markers import QUANTIZE
 
 _OPERATIONS: dict[np.ufunc, str] = {
     np.add: "SUM",
@@ -41,11 +42,11 @@ def snap_to_levels(net: Net, node: Node, x: Operand, *parameters: Operand) -> Op
     return x
 
 
-@converter(QUANTIZE, arithmetic=Arithmetic.PRODUCT)
+@converter(QUANTIZE, arithmetic=Arithmetic.WIDE)
 def quantize(net: Net, node: Node, x: Operand) -> Operand:
     layout, scales = tuple(node.attr("layout")) or x.layout, node.attr("scales")
     scale = net.tensor(net.constant(scales if len(scales) > 1 else scales[0], x.dtype))
-    per_channel = {"axis": layout.index(node.attr("axis"))} if len(scales) > 1 else {}
+    per_channel: dict[str, Any] = {"axis": layout.index(node.attr("axis"))} if len(scales) > 1 else {}
     levels = net.add("quantize", net.tensor(x, layout), scale, tensorrt.dtype_of(np.int8), **per_channel)
     restored = net.add("dequantize", levels.get_output(0), scale, tensorrt.dtype_of(x.dtype), **per_channel)
     return net.result(restored, layout)

@@ -13,6 +13,8 @@ from passes.trt.settings import EngineSettings
 
 # An identity that makes its reader compute in float32. It exists only in an engine's private copy.
 WIDEN = "_EngineWiden"
+# Likewise private: rounds to INT8 and back, by one scale or one for each index of `axis`, into `layout`.
+QUANTIZE = "_EngineQuantize"
 
 FLOAT32 = np.dtype(np.float32)
 _FLOAT16 = np.dtype(np.float16)
@@ -36,6 +38,10 @@ def choose_types(
     low = narrow_type(settings.precision)
     if low == FLOAT32 or arithmetic is Arithmetic.WIDE or any(x.node.op == WIDEN for x in node.inputs):
         return FLOAT32, FLOAT32
+    if arithmetic is Arithmetic.PRODUCT and any(x.node.op == QUANTIZE for x in node.inputs):
+        # TensorRT-RTX 1.4 holds the sums of levels in this type before it scales them, so float16 overflows.
+        # A cast after a convolution would come between it and the bias and activation that it absorbs.
+        return FLOAT32, FLOAT32 if "Conv" in node.op else low
     if lacks_layer(node, settings.precision):
         return FLOAT32, FLOAT32
     constants = (x.array for x in floats if x.array is not None)

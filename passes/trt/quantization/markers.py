@@ -14,7 +14,7 @@ from passes.manager import Builder
 from passes.ops import infer_shapes
 from passes.ops.registry import PartialShape, shape_rule
 from passes.ops.windows import channel_axis
-from passes.trt.network.precision import WIDEN
+from passes.trt.network.precision import QUANTIZE, WIDEN
 from passes.trt.quantization.products import (
     DEPTHWISE,
     TOP_LEVEL,
@@ -25,9 +25,6 @@ from passes.trt.quantization.products import (
     trained_grid,
 )
 from passes.trt.settings import EngineSettings
-
-# Rounds to INT8 and back, with one scale or one for each index of `axis`. The result is held in `layout`.
-QUANTIZE = "_EngineQuantize"
 
 define_private_op(WIDEN, ["x"], {})
 define_private_op(QUANTIZE, ["x"], {"scales": "list(float)", "axis": "int", "layout": "list(int)"})

@@ -13,6 +13,10 @@ from passes.ops.windows import channel_axis
 
 # The level of INT8 that a tensor's limit maps to.
 TOP_LEVEL = 127
+# With the 7 bits of a level, these fit in the 24 of a float32.
+_SCALE_BITS = 16
+# A scale must be positive, also for a channel of zeros, and the product of two must not underflow.
+_LEAST_LIMIT = 1e-15
 
 DEPTHWISE = "DepthwiseConv2dNative"
 # For each convolution: its kind, the position of its input, and the filter's axes of output channels.
@@ -65,12 +69,9 @@ class Product:
 
 
 def scale_for(limit: Array | float) -> Array:
-    """Rounded up to a float16, so that an engine and TensorFlow use exactly the same levels."""
-    exact = np.asarray(limit, np.float32) / TOP_LEVEL
-    half = exact.astype(np.float16)
-    # The slack keeps a scale that is a float16 already from growing when it is derived again.
-    is_short = (half.astype(np.float32) < exact * (1 - 1e-6)) | (half == 0)
-    return np.asarray(np.where(is_short, np.nextafter(half, np.float16(np.inf)), half), np.float32)
+    """Rounded up so that every level is exactly a float32, the same in an engine and in TensorFlow."""
+    fraction, exponent = np.frexp(np.maximum(np.asarray(limit, np.float64), _LEAST_LIMIT) / TOP_LEVEL)
+    return np.asarray(np.ldexp(np.ceil(np.ldexp(fraction, _SCALE_BITS)), exponent - _SCALE_BITS), np.float32)
 
 
 def is_int8(grid: Grid) -> bool:

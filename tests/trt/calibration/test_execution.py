@@ -80,6 +80,13 @@ def test_state_comes_from_a_session(tmp_path, pipeline):
     assert [each[0].tolist() for name, each in seen.items() if "squared" in name] == [[4, 25]]
 
 
+def test_attributes_that_a_file_leaves_out_take_their_defaults():
+    graph = Traced(lambda x: tf.abs(tf.signal.rfft(x)), x=X)
+    for node in graph.graph_def.node:
+        node.attr.pop("Tcomplex", None)
+    check(graph)
+
+
 def test_a_failing_op_names_the_sample_and_the_node():
     with pytest.raises(GraphpassError, match=r"^the sample: node 'pick' .* is not in \[0, 3\)"):
         check(Traced(lambda i: tf.gather(X, i, name="pick"), i=np.int32([7])))

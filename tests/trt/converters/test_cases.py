@@ -5,9 +5,8 @@ import os
 import pytest
 
 from bindings import tensorrt
-from passes.trt.network.precision import WIDEN
+from passes.trt.network.precision import QUANTIZE, WIDEN
 from passes.trt.network.registry import converters
-from passes.trt.quantization.markers import QUANTIZE
 from tests.trt.converters.draw import cases_of, generators
 from tests.trt.converters.engines import build_together, in_each_precision
 

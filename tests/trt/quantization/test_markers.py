@@ -102,10 +102,10 @@ def test_a_product_is_quantized_channel_by_channel(name):
 
 @given(st.integers(0, 999), st.sampled_from(["max", "percentile", "entropy"]), st.integers(-6, 6))
 def test_a_network_has_the_levels_of_the_simulated_graph(seed, method, exponent):
-    x = (normal(40, 16, seed=seed) * 2.0**exponent).astype(np.float16).astype(np.float32)
+    x = (normal(40, 16, seed=seed) * 2.0**exponent).astype(np.float32)
     graph = Traced(lambda x: tf.matmul(x, normal(16, 8, seed=seed)), x=x)
     (simulated,) = graph.run(converted(graph, calibration=method, simulate=True)[0])
-    assert distance(interpreted(converted(graph, calibration=method)[0], graph), simulated) < 1.5e-3
+    assert distance(interpreted(converted(graph, calibration=method)[0], graph), simulated) < 2**-11
 
 
 def test_a_simulated_model_is_plain_tensorflow_and_converts_again_with_no_samples():
@@ -127,9 +127,9 @@ def test_a_model_trained_for_int8_keeps_its_own_levels():
         )
         return tf.matmul(x, weights)
 
-    graph = Traced(trained, x=normal(*ROWS).clip(-1.9).astype(np.float16).astype(np.float32))
+    graph = Traced(trained, x=normal(*ROWS).clip(-1.9))
     model, _ = converted(graph, samples=None)
-    assert producers(network_of(model), "QUANTIZE") == [["CAST", "CONSTANT"], ["CONSTANT", "CONSTANT"]]
+    assert producers(network_of(model), "QUANTIZE") == [[None, "CONSTANT"], ["CONSTANT", "CONSTANT"]]
     np.testing.assert_allclose(interpreted(model, graph), graph.run()[0], rtol=1e-3)
 
 
@@ -154,7 +154,6 @@ def looped(x):
         (lambda x: tf.matmul(x, x, transpose_b=True), 1, "fp16", "by constant weights"),
         (lambda x: tf.matmul(x, normal(4, 4)), 0, "fp16", "always zero"),
         (lambda x: tf.matmul(x, normal(4, 4)), 1e5, "fp32", "could overflow float16"),
-        (lambda x: tf.matmul(x, normal(4, 4) * 1e5), 1e-3, "fp16", "do not fit float16"),
         (looped, 1, "fp16", "in a loop"),
     ],
 )
@@ -181,7 +180,22 @@ def test_an_engine_that_fails_in_int8_is_built_in_fp16(monkeypatch):
 
 
 @given(st.floats(0, 60000, width=32))
-def test_a_scale_is_a_float16_that_covers_its_limit_and_is_stable(limit):
+def test_a_scale_covers_its_limit_with_exact_levels(limit):
     scale = scale_for(limit)
-    assert 0 < scale == scale.astype(np.float16) == scale_for(scale * 127)
-    assert limit / scale < 127.001
+    assert 0 < scale == scale_for(scale * 127) and float(scale * np.float32(127)) == float(scale) * 127
+    assert limit <= float(scale) * 127 <= max(limit, 1e-15) * 1.0001
+
+
+def test_sums_of_levels_are_never_held_in_float16():
+    """On a GPU they would overflow, which the interpreter cannot show."""
+    model, _ = converted(Traced(lambda x: tf.tanh(tf.matmul(x, normal(4, 4))), x=normal(*ROWS)))
+    network = network_of(model)
+    layers = map(network.definition.get_layer, range(network.definition.num_layers))
+    types = {
+        tensorrt.library().ILayer.type.__get__(each).name: each.get_output(0).dtype.name for each in layers
+    }
+    assert [types[kind] for kind in ("DEQUANTIZE", "MATRIX_MULTIPLY", "ACTIVATION")] == [
+        "FLOAT",
+        "FLOAT",
+        "HALF",
+    ]
