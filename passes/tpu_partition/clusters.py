@@ -17,6 +17,10 @@ from passes.tpu_partition.markers import (
     text_of,
 )
 
+# With several replicas, the bridge of TensorFlow 2.22 takes the shards of any result but the first from the
+# wrong place, silently if the shapes agree. Which result comes first is its own choice.
+MISWIRED_OUTPUTS = "TensorFlow's MLIR bridge miswires partitioned outputs of several replicas and results"
+
 
 @dataclass(eq=False)
 class Cluster:
@@ -70,6 +74,15 @@ class Cluster:
             for node in self.followers
             if node.op == REPLICATED_OUTPUT and node.inputs[0].node in self.members
         ]
+
+    def can_partition_outputs(self, added: int = 0) -> bool:
+        """Whether it is safe from MISWIRED_OUTPUTS, with that many further results."""
+        return self.replicas == 1 or added + len(self._results) <= 1
+
+    @property
+    def _results(self) -> list[Value]:
+        values = (value for node in self.members for value in node.outputs)
+        return [value for value in values if any(user not in self.members for user in value.users)]
 
     def inner_users(self, value: Value) -> list[Node]:
         return [user for user in value.users if user in self.members]

@@ -13,7 +13,14 @@ from passes.ir.schema import message_class
 from passes.ir.shape import format_shape
 from passes.manager import Builder, Context, register_pass
 from passes.ops import infer_shapes
-from passes.tpu_partition.clusters import Cluster, final_users, find_clusters, reachable, source_of
+from passes.tpu_partition.clusters import (
+    MISWIRED_OUTPUTS,
+    Cluster,
+    final_users,
+    find_clusters,
+    reachable,
+    source_of,
+)
 from passes.tpu_partition.layout import Layout, add_input, add_output, is_packed
 from passes.tpu_partition.markers import (
     PARTITIONED_INPUT,
@@ -62,6 +69,8 @@ class PartitionTpu:
         infer_shapes(cluster.graph)
         choices = _choose(self.inputs, _input_names(cluster), "input")
         choices += _choose(self.outputs, _output_names(cluster), "output")
+        if self.outputs and not cluster.can_partition_outputs():
+            raise GraphpassError(f"cannot partition the outputs of {cluster.name!r}: {MISWIRED_OUTPUTS}")
         cores = self._core_count(cluster, choices)
         layouts = [_layout(choice, cores, context) for choice in choices]
         _assign_cores(cluster, cores, self._read_topology(), context)

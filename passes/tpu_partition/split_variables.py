@@ -12,9 +12,11 @@ from passes.ir.semantics import CONTROL_FLOW
 from passes.manager import Builder, Context
 from passes.ops import infer_shapes
 from passes.tpu_partition.clusters import (
+    MISWIRED_OUTPUTS,
     Cluster,
     earlier_nodes,
     final_users,
+    find_clusters,
     host_predecessors,
     reachable,
     readers_of,
@@ -25,7 +27,6 @@ from passes.tpu_partition.layout import add_input, add_output, is_packed, layout
 from passes.tpu_partition.markers import (
     CLUSTER_ATTRS,
     HOST_ATTR,
-    METADATA,
     PARTITIONED_INPUT,
     REPLICATED_INPUT,
     REPLICATED_OUTPUT,
@@ -56,9 +57,15 @@ def split_host_accesses(graph: Graph, context: Context) -> None:
     ]
     obstacles = {node: _obstacle(node.inputs[0].node, node.op != READ) for node in accesses}
     possible = {node for node in accesses if not obstacles[node]}
-    for node in possible if graph.find(METADATA) else ():
+    clusters = [cluster for cluster in find_clusters(graph) if cluster.metadata_nodes]
+    unsafe = {
+        node for each in clusters if not each.can_partition_outputs() for node in each.replicated_outputs
+    }
+    for node in possible if clusters else ():
         if not (_feeds_clusters if node.op == READ else _follows_cluster)(node, possible):
             obstacles[node] = "the host needs the whole value, or other replicas are partitioned differently"
+        elif node.op != READ and source_of(node.inputs[1]).node in unsafe:
+            obstacles[node] = MISWIRED_OUTPUTS
     for node, obstacle in obstacles.items():
         if obstacle:
             context.declined(_RULE, obstacle)
@@ -129,6 +136,8 @@ def split_cluster_accesses(cluster: Cluster, context: Context) -> None:
     entries = Counter(node for handle in handles for node in _handle_sources(handle))
     has_control_flow = any(node.op in CONTROL_FLOW for node in cluster.members)
     is_fetched = any(node.is_pinned for node in (*cluster.members, *cluster.replicated_outputs))
+    written = {handle for handle in handles if any(user.op != READ for user in handle.users)}
+    can_store = cluster.can_partition_outputs(added=len(written))
     chosen = {}
     for handle in handles:
         if not (variables := _partitioned_variables(handle)):
@@ -136,8 +145,10 @@ def split_cluster_accesses(cluster: Cluster, context: Context) -> None:
         obstacle = _cluster_obstacle(cluster, handle, variables, entries)
         if has_control_flow:
             obstacle = "the cluster has TensorFlow 1 control flow"
-        elif is_fetched and any(user.op != READ for user in handle.users):
+        elif handle in written and is_fetched:
             obstacle = "a node that is fetched could not wait for the writes"
+        elif handle in written and not can_store:
+            obstacle = MISWIRED_OUTPUTS
         if obstacle:
             context.declined(_RULE, obstacle)
         else:

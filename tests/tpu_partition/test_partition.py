@@ -12,7 +12,9 @@ from tests.tpu_partition.bridge import assert_bridge_accepts
 from tests.tpu_partition.building import (
     TOPOLOGY,
     assert_lowers_to,
+    cut,
     ramp,
+    raw,
     replicate,
     rewritten,
     scramble,
@@ -61,6 +63,28 @@ def test_the_ops_get_their_shardings_and_the_cluster_its_cores(tmp_path):
     ]
     assert report.notes == ["the size of axis 0 of input1 must now be a multiple of 2"]
     assert_bridge_accepts(model)
+
+
+def test_of_several_replicas_and_results_only_the_inputs_are_partitioned():
+    def computation(x):
+        total = raw.CrossReplicaSum(input=x, group_assignment=[[0, 1]])
+        return total, raw.CollectivePermute(input=x, source_target_pairs=[[0, 1]]), tf.transpose(x)
+
+    traced = Traced(lambda x: replicate(computation, [[x], [-x]]), x=A)
+    assert_bridge_accepts(rewritten(traced, "partition-tpu{inputs=[x@2x1]}")[0])
+    with pytest.raises(GraphpassError, match="'cluster': TensorFlow's MLIR bridge miswires"):
+        rewritten(traced, "partition-tpu{outputs=[out0@2x1]}")
+
+
+def test_tensorflow_still_miswires_them():
+    """When this fails, the refusal above can go. Outputs of two shapes make the mistake an error."""
+
+    def build(x):
+        results = replicate(lambda y: (-y, tf.transpose(y)), [[x], [-x]], cores=2)
+        return [tf.concat(cut(whole, [2, 1]), 0) for each in results for whole in each]
+
+    with pytest.raises(tf.errors.OpError, match="ConcatV2"):
+        assert_bridge_accepts(Traced(build, x=A).load())
 
 
 def test_a_cluster_without_a_topology_is_reported():

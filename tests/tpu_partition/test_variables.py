@@ -84,7 +84,9 @@ def test_a_partitioned_variable_acts_as_one(tiling, name, is_replicated):
     after = [updated(w, x) for w, x in zip(tiling.values(), inputs)]
     assert_all_ways_give(traced, [[scramble(w, np) for w in after], shards_of(after)])
     model, report = rewritten(traced, "canonicalize-tpu")
-    assert report.passes[0].fired["split_variable"] == (name != "descend")
+    # A write becomes a second result, which the bridge would miswire if there are several replicas.
+    is_split = name == "none" or (name != "descend" and tiling.replicas == 1)
+    assert report.passes[0].fired["split_variable"] == is_split
     assert_bridge_accepts(model)
 
 
@@ -148,6 +150,24 @@ def test_the_host_reads_and_writes_a_partitioned_variable_around_a_cluster():
     model, report = rewritten(traced, "canonicalize-tpu")
     assert report.passes[0].fired["split_variable"] == 2
     assert_bridge_accepts(model)
+
+
+@pytest.mark.parametrize(("results", "splits"), [(1, 2), (2, 0)])
+def test_the_host_splits_the_writes_of_several_replicas_only_for_a_sole_result(results, splits):
+    def build(x):
+        stored = []
+        for replica, outputs in enumerate(replicate(lambda y: [-y, y * y][:results], [[x], [2 * x]], 2)):
+            handles = [variable(tile, f"w{replica}{at}")[0] for at, tile in enumerate(tiles(W, [2, 1]))]
+            write = raw.AssignVariableOp(resource=join(handles, [2, 1]), value=outputs[0])
+            with tf.control_dependencies([write]):
+                stored += [tf.concat([read(handle) for handle in handles], 0), *outputs[1:]]
+        return stored
+
+    traced = Traced(build, x=X)
+    assert_all_ways_give(traced, [[-x, x * x][:results] for x in (X, 2 * X)])
+    model, report = rewritten(traced, "canonicalize-tpu")
+    assert report.passes[0].fired["split_variable"] == splits
+    assert splits == 0 or len(model.graph.find("TPUPartitionedOutputV2")) == 2
 
 
 def test_a_gather_from_a_tiled_variable_needs_no_temporary_one():
