@@ -187,19 +187,19 @@ def _build(
 ) -> list[tuple[Profile, Any]]:
     """The plans for an engine, which its report is told about."""
     start = time.perf_counter()
-    profiles, plans = wanted.profiles, []
+    profiles, plans, first_use = wanted.profiles, [], _FIRST_USE
     try:
         plans = (
             [] if dry_run else [(profile, build_plan(function, settings, profile)) for profile in profiles]
         )
-    except BuildFailure:
+    except BuildFailure as failure:
         # A guessed batch may be one that the model cannot take.
         if not wanted.is_guess or settings.ranges:
             raise
-        profiles = ()
+        profiles, first_use = (), f"{_FIRST_USE}, as the default profile failed: {failure}"
     if not plans:
         build_network(function, settings, profiles[0] if profiles else None)
-    engine.shapes = [_describe_profile(profile, wanted.is_guess) for profile in profiles] or [_FIRST_USE]
+    engine.shapes = [_describe_profile(profile, wanted.is_guess) for profile in profiles] or [first_use]
     engine.plan_bytes = sum(memoryview(plan).nbytes for _, plan in plans)
     engine.build_seconds = time.perf_counter() - start
     return plans

@@ -74,6 +74,8 @@ def test_a_segment_that_fails_to_build_stays_native(monkeypatch):
     model, report = convert(Traced(block, x=X))
     assert "out of tactics" in reasons(report)["MatMul"]
     assert (report.engines, model.functions) == ([], {})
+    (engine,) = convert(Traced(block, BATCHED, x=X))[1].engines
+    assert engine.shapes[0].startswith("built on first use") and "out of tactics" in engine.shapes[0]
 
 
 def test_the_workspace_is_shared():
