@@ -81,6 +81,8 @@ def _read_plan(record: dict[str, Any], function: Function) -> Plan:
     )
     if len(profile) != len(function.arguments):
         raise ValueError("a profile does not have a range for each input")
+    if not all(0 <= a <= b <= c for each in profile for a, b, c in zip(*each, strict=True)):
+        raise ValueError("the sizes of a profile are not in rising order")
     details = str(record["tensorrt"]), str(record["file"]), int(record["size"]), int(record["crc32"])
     return Plan(profile, *details, function.model)
 

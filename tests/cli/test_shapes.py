@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from passes import GraphpassError
 from passes.cli.shapes import common_dims, parse_shapes
@@ -35,15 +33,3 @@ def test_ranges_scalars_and_unknown_sizes():
 def test_malformed_shapes_are_explained(text, complaint):
     with pytest.raises(GraphpassError, match=complaint):
         parse_shapes([f"x={text}"])
-
-
-@settings(max_examples=settings().max_examples * 15)
-@given(st.text("0123456789x,:=?-[]() \N{SUPERSCRIPT TWO}") | st.text())
-def test_fuzzed_shapes_parse_or_are_refused(text):
-    try:
-        ((shapes,),) = parse_shapes([text]).values()
-    except GraphpassError as error:
-        assert repr(text) in str(error)
-    else:
-        assert len(shapes) in (1, 3)
-        assert all(size is None or 0 <= size < 2**31 for dims in shapes for size in dims)

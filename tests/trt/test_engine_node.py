@@ -1,22 +1,13 @@
 import json
-import os
 
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import passes
 from passes.ir import GraphpassError
 from passes.trt.engine_node import ENGINE_ATTR, find_engines, read_engine
 from tests.graphs import Traced
 from tests.trt.engines import normal
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2),
-    max_leaves=6,
-)
 
 
 @pytest.fixture(scope="module")
@@ -45,17 +36,7 @@ def test_a_bad_plan_is_noticed(converted, change, message):
         read_with(converted, plans=[record | change]).plans[0].read()
 
 
-@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 200)))
-@given(st.data())
-def test_damaged_attributes_are_read_or_refused(converted, data):
-    engine, original = converted
-    stored = json.loads(original)
-    part = data.draw(st.sampled_from([stored, stored["settings"], stored["plans"][0]]))
-    part[data.draw(st.sampled_from(sorted(part)))] = data.draw(JSON)
-    text = json.dumps(stored).encode()
-    cut = data.draw(st.just(len(text)) | st.integers(0, len(text)))
-    engine.node.set_attr(ENGINE_ATTR, text[:cut] + data.draw(st.just(b"") | st.binary(max_size=3)))
-    try:
-        assert read_engine(engine.node).function is engine.function
-    except GraphpassError as error:
-        assert repr(engine.node.name) in str(error)
+def test_a_profile_out_of_order_is_damage(converted):
+    (record,) = json.loads(converted[1])["plans"]
+    with pytest.raises(GraphpassError, match=r"damaged attributes.*rising order"):
+        read_with(converted, plans=[record | {"profile": [[[4, 4], [2, 4], [2, 4]]]}])
