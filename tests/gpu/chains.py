@@ -9,12 +9,16 @@ from tests.trt.converters.chains import Chain
 
 
 def _error(chain, precision):
-    model = chain.converted(precision)
-    got, want = (
-        passes.trt.load(model, strict=True, backend=backend).signatures["serving_default"](chain.feed)["y"]
+    """The largest relative L2 error. Where terms cancel, their own size of about 1 is the measure."""
+    model, errors = chain.converted(precision), []
+    gpu, interpreter = (
+        passes.trt.load(model, strict=True, backend=backend).signatures["serving_default"]
         for backend in (None, InterpreterBackend())
     )
-    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
+    for feeds in chain.feeds:
+        got, want = gpu(**feeds)["y"], interpreter(**feeds)["y"]
+        errors.append(np.linalg.norm(got - want) / max(np.linalg.norm(want), 0.25 * want.size**0.5))
+    return float(np.max(errors))
 
 
 def fault_of(job):

@@ -1,6 +1,7 @@
 """TensorRT's fused kernels against the network interpreter, on chains of ops that seeds describe.
 
-GRAPHPASS_SEEDS is FIRST:END. The other variables are as in test_converters.py; the file is chains.json.
+GRAPHPASS_SEEDS is FIRST:END, below 1000, for each family of chains. The other variables are as in
+test_converters.py, and the file is chains.json.
 """
 
 import os
@@ -14,7 +15,8 @@ pytestmark = pytest.mark.gpu
 
 
 def test_fused_kernels_match_the_interpreter(gpu):
-    seeds = range(*map(int, os.environ.get("GRAPHPASS_SEEDS", "0:60").split(":")))
+    numbers = range(*map(int, os.environ.get("GRAPHPASS_SEEDS", "0:20").split(":")))
+    seeds = [number + family for number in numbers for family in range(0, 4000, 1000)]
     results = {"passed": 0, "failures": {}}
 
     def on_result(job, fault):

@@ -39,10 +39,13 @@ def _serve(function, pipe):
     faulthandler.enable()
     while True:
         job = pipe.recv()
+        # Shows where a job hangs, just before it is given up.
+        faulthandler.dump_traceback_later(_JOB_SECONDS - 1)
         try:
             pipe.send(function(job))
         except Exception as error:
             pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
+        faulthandler.cancel_dump_traceback_later()
 
 
 def write_results(name, gpu, results):

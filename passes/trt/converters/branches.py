@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from passes.ir import FunctionRef, Node
+from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
 from passes.trt.network.net import Net
@@ -19,7 +19,7 @@ Branch = Callable[[Sequence[Operand]], list[Operand]]
 @converter("If", "StatelessIf")
 def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -> list[Operand]:
     then, otherwise = (_branch(net, node, node.attr(name)) for name in ("then_branch", "else_branch"))
-    return _choose(net, truth(net, condition), then, otherwise, operands)
+    return _of_one_shape(node, condition, _choose(net, truth(net, condition), then, otherwise, operands))
 
 
 @converter("Case", "StatelessCase")
@@ -30,7 +30,21 @@ def numbered_branches(net: Net, node: Node, index: Operand, *operands: Operand) 
     for number, branch in reversed(list(enumerate(numbered))):
         is_chosen = net.equal(index, number) if index.array is None else net.constant(index.array == number)
         rest = functools.partial(_choose, net, is_chosen, branch, rest)
-    return rest(operands)
+    return _of_one_shape(node, index, rest(operands))
+
+
+def _of_one_shape(node: Node, choice: Operand, results: list[Operand]) -> list[Operand]:
+    """Inference gives a size a new symbol unless all branches have it from the same inputs."""
+
+    def symbols(value: Value) -> set[int]:
+        return {each for size in value.shape or () if not isinstance(size, int) for each in size.unknowns}
+
+    given = set[int]().union(*map(symbols, node.inputs))
+    for value, result in zip(node.outputs, results):
+        if choice.array is None and None in result.shape:
+            is_proven = value.shape is not None and symbols(value) <= given
+            require(is_proven, "its branches may give results of different shapes")
+    return results
 
 
 def truth(net: Net, condition: Operand) -> Operand:

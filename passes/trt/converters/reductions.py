@@ -14,7 +14,7 @@ _ORDERED = (*NUMBERS, DType.UINT8)
 
 
 def _axes(x: Operand, axes: Operand) -> list[int]:
-    named = [x.axis(axis) for axis in axes.constant("the axes").flat]
+    named = [x.axis(axis) for axis in axes.constant("the list of axes").flat]
     require(len(set(named)) == len(named), "an axis is named twice")
     require(all(x.shape[axis] != 0 for axis in named), "it reduces an empty axis")
     return named

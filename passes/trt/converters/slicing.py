@@ -29,7 +29,7 @@ def strided_slice(net: Net, node: Node, x: Operand, begin: Operand, end: Operand
             continue
         axis, position, length = item.axis, item.position, sizes[item.axis]
         if item.shrink and not begin.is_size:
-            index = _from_start(net, net.entry(begin, position), length)
+            index = net.vector([_from_start(net, net.entry(begin, position), length)])
             x, sizes[axis] = net.take(x, index, axis), 1
         elif item.shrink:
             starts[axis], sizes[axis] = _from_start(net, net.as_size(begin, position, _BOUND), length), 1
@@ -134,7 +134,7 @@ def _pieces(net: Net, x: Operand, axis: int, counts: Sequence[Size]) -> list[Ope
 
 @converter("ReverseV2", "Reverse", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
 def reverse(net: Net, node: Node, x: Operand, axes: Operand) -> Operand:
-    given = axes.constant("the axes")
+    given = axes.constant("the list of axes")
     return net.flip(x, (given.nonzero()[0] if node.op == "Reverse" else given).tolist())
 
 
@@ -142,7 +142,9 @@ def reverse(net: Net, node: Node, x: Operand, axes: Operand) -> Operand:
 def roll(net: Net, node: Node, x: Operand, shifts: Operand, axes: Operand) -> Operand:
     starts: list[Size] = [0] * x.rank
     sizes = net.sizes(x)
-    for axis, shift in zip(axes.constant("the axes").flat, net.as_sizes(shifts, "the shift"), strict=True):
+    for axis, shift in zip(
+        axes.constant("the list of axes").flat, net.as_sizes(shifts, "the shift"), strict=True
+    ):
         start, length = starts[x.axis(axis)] - shift, net.maximum(sizes[axis], 1)
         starts[axis] = start - start // length * length
     return net.slice(x, starts, sizes, mode="WRAP")

@@ -81,8 +81,8 @@ def transpose_heads_together(build: Builder) -> Outcome:
     if not sizes or len(sizes) != 2 or not all(part.has_one_use for part in parts):
         return None
     reshapes = [part.users[0] for part in parts]
-    shapes = [static((node.output.shape or ())[1:]) or () for node in reshapes]
-    if any(node.op != "Reshape" or len(shape) != 3 for node, shape in zip(reshapes, shapes)):
+    shapes = [static((node.output.shape or ())[1:]) or () for node in reshapes if node.op == "Reshape"]
+    if [len(shape) for shape in shapes] != [3] * len(parts):
         return None
     (length, width), depth, heads = sizes, shapes[0][2], [shape[1] for shape in shapes]
     wanted = [(length, count * depth) for count in heads]

@@ -34,8 +34,8 @@ class Layers:
         # Whether layers are being added inside a conditional.
         self.is_in_branch = False
 
-    def add(self, kind: str, *arguments: Any, inputs: dict[int, Any] | None = None, **settings: Any) -> Any:
-        """Call the network's `add_<kind>`, then give the layer further inputs and set its attributes."""
+    def add(self, kind: str, *arguments: Any, inputs: Any = None, **settings: Any) -> Any:
+        """Call the network's `add_<kind>`, then give the layer `inputs` by index and set its attributes."""
         layer = self.named(getattr(self.network.definition, f"add_{kind}")(*arguments))
         for index, tensor in (inputs or {}).items():
             layer.set_input(index, tensor)

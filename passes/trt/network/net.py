@@ -318,8 +318,13 @@ class Net(Layers):
             raise Unsupported("an operand has fewer than 2 dimensions")
         rank = max(a.rank, b.rank)
         swapped = (*range(rank - 2), rank - 1, rank - 2)
+        a, b = (self.expand_dims(x, range(rank - x.rank)) for x in (a, b))
+        if a.shape[-2] == 1 and set(b.shape[:-2]) - {1}:
+            # TensorRT-RTX 1.4 computes this wrongly once it fuses what follows. Both forms read b once.
+            column = self.transpose(self.cast(a, np.float32), swapped)
+            return self.cast(self.reduce("SUM", column * self.cast(b, np.float32), [-2], True), a.dtype)
         arguments = []
-        for x in (self.expand_dims(x, range(rank - x.rank)) for x in (a, b)):
+        for x in (a, b):
             # The layer can transpose for free.
             is_swapped = x.layout[-1] == rank - 2
             arguments.append(self.tensor(x, swapped if is_swapped else None))

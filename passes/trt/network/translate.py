@@ -9,13 +9,14 @@ from bindings import tensorrt
 from passes.ir import DType, Function, Node, Value
 from passes.ir.shape import element_count
 from passes.ops import CannotEvaluate, evaluate, infer_shapes
-from passes.ops.inference import MAX_ELEMENTS
+from passes.ops.sizes import MAX_ELEMENTS
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.precision import choose_types
 from passes.trt.network.registry import Converter, Unsupported, converters, require
 
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+_MAX_SPELLED_OUT_BYTES = 2**28
 
 
 def can_cross(value: Value) -> bool:
@@ -31,7 +32,9 @@ def is_short(value: Value) -> bool:
 
 def known_elements(value: Value) -> tuple[int | None, ...] | None:
     """For `Operand.elements`."""
-    return value.elements and tuple(each if isinstance(each, int) else None for each in value.elements)
+    if value.elements is None:
+        return None
+    return tuple(each if isinstance(each, int) else None for each in value.elements)
 
 
 def translate_function(net: Net, function: Function, arguments: Sequence[Operand]) -> list[Operand]:
@@ -65,6 +68,8 @@ def operand_of(net: Net, value: Value, known: dict[Value, Operand]) -> Operand:
         array = value.constant
         if array is None:
             raise Unsupported(f"a {value.dtype} constant cannot be read")
+        is_vast = array.nbytes > _MAX_SPELLED_OUT_BYTES and not any(array.strides)
+        require(not is_vast, "a plan would have to repeat one value to over 256 MiB")
         known[value] = net.constant(array)
     return known[value]
 

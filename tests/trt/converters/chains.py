@@ -23,44 +23,54 @@ def _step(*ranks, weight=1):
 
 
 class Chain(random.Random):
-    """Values stay near 1, and the first axis stays the batch. `length` keeps only the first steps."""
+    """Values stay near 1. The seed's thousands choose a family; `length` keeps only the first steps."""
 
     def __init__(self, seed, length=None):
         super().__init__(seed)
         self._values, self.model, self.steps = np.random.default_rng(seed), Model(), []
         self.batch, self.is_dynamic = self.choice([1, 2, 8, 32]), seed % 4 == 3
-        side = self.choice([7, 14, 16, 28])
-        shape = [self.batch, *self.choice([[], [side * 4], [side * 4], [side, side], [side, side]])]
-        shape.append(self.width(math.prod(shape)))
-        self.feed = self._values.normal(0.3, 1, shape).astype(np.float32)
-        declared = ShapeAttr((None if self.is_dynamic else self.batch, *shape[1:]))
-        attrs = {"dtype": DType.FLOAT32, "shape": declared}
-        x = self.model.graph.add("Placeholder", attrs=attrs, name="x").output
+        self.sizes, self.shapes, self._inputs = _SIZES, {}, []
+        # Two sets of inputs: the usual sizes, and the smallest.
+        self.feeds = [{}, {}]
+        x, plan = _FAMILIES[seed // 1000 % len(_FAMILIES)](self)
         self.earlier = [x]
-        for _ in range(self.randint(3, 8))[:length]:
+        for options in plan[:length]:
             shape = self.shape(x)
-            function = self.choice([each for each, ranks in _steps if len(shape) in ranks])
+            function = self.choice([each for each, ranks in options if len(shape) in ranks])
             self.steps.append([function.__name__, shape])
             self.earlier.append(x := function(self, x, shape))
-        self.model.graph.add("Identity", [self.op("AddV2", x, 0.25)], name="y")
-        self.model.graph.set_interface(["x"], ["y"])
+        self.model.graph.add("Identity", [self.op("AddV2", x, 0.25) if self.flip() else x], name="y")
+        self.model.graph.set_interface(list(self.shapes), ["y"])
 
     def __str__(self):
-        steps = "; ".join(" ".join(map(str, step)) for step in self.steps)
-        return f"{'dynamic ' * self.is_dynamic}{steps}"
+        return "; ".join([*self._inputs, *(" ".join(map(str, step)) for step in self.steps)])
+
+    def flip(self):
+        return self.random() < 0.5
 
     def converted(self, precision):
-        shape = self.feed.shape
-        shapes = {"x": [((1, *shape[1:]), shape, (64, *shape[1:])) if self.is_dynamic else shape]}
-        passes.trt.convert(self.model, precision=precision, shapes=shapes, require_full=True)
+        passes.trt.convert(self.model, precision=precision, shapes=self.shapes, require_full=True)
         return self.model
 
+    def input(self, shape, dynamic_axes=()):
+        def resized(size):
+            return tuple(size if axis in dynamic_axes else each for axis, each in enumerate(shape))
+
+        name, array = f"x{len(self.shapes)}", self._values.normal(0.3, 1, shape).astype(np.float32)
+        self.feeds[0][name], self.feeds[1][name] = array, array[tuple(map(slice, resized(1)))].copy()
+        self.shapes[name] = [(resized(1), tuple(shape), resized(64))]
+        self._inputs.append(f"input {resized(None)}")
+        attrs = {"dtype": DType.FLOAT32, "shape": ShapeAttr(resized(None))}
+        return self.model.graph.add("Placeholder", attrs=attrs, name=name).output
+
     def shape(self, x):
+        """With 1 for a size that varies, but for the batch."""
         infer_shapes(self.model.graph)
-        return [self.batch, *x.shape[1:]]
+        first, *rest = (size if isinstance(size, int) else None for size in x.shape)
+        return [first or self.batch, *(size or 1 for size in rest)]
 
     def width(self, others):
-        return self.choice([size for size in _SIZES if size * others <= _MOST_ELEMENTS] or [8])
+        return self.choice([size for size in self.sizes if size * others <= _MOST_ELEMENTS] or [8])
 
     def weights(self, *shape, inputs=1):
         return self._values.normal(0, inputs**-0.5, shape).astype(np.float32)
@@ -199,3 +209,64 @@ def joined(c, x, shape):
     if c.random() < 0.3:
         return c.op("Pad", x, [[1, 2] if each == axis else [0, 0] for each in range(len(shape))])
     return c.op("ConcatV2", x, c.op("Tanh", x), axis)
+
+
+def product(c, x, shape):
+    """Of matrices that may be constant, transposed or shared by the batch, with any size 1."""
+    columns, kind = c.choice([1, 1, 24, 64]), c.choice(["constant", "shared", "batched", "batched"])
+    is_first, flips = c.flip(), c.flip()
+    sizes = [shape[-1], columns][:: -1 if flips == is_first else 1]
+    if kind == "constant":
+        other = c.weights(*c.choice([[], [1, *shape[1:-2]]]), *sizes)
+    else:
+        other = c.input([*shape[:-2], *sizes], [0] * c.is_dynamic) if kind == "batched" else c.input(sizes)
+    if is_first:
+        return c.op("BatchMatMulV2", x, other, adj_y=flips)
+    return c.op("BatchMatMulV2", other, x, adj_x=flips, adj_y=True)
+
+
+def bias(c, x, shape):
+    return c.op("AddV2", x, c.weights(shape[-1]))
+
+
+def with_a_scalar(c, x, shape):
+    return c.op(c.choice(["AddV2", "AddV2", "Mul", "Mul", "Sub", "Maximum", "Minimum"]), x, 0.75)
+
+
+def clipped(c, x, shape):
+    return c.op(c.choice(["Relu", "Relu6"]), x)
+
+
+def _any_of(*functions):
+    return [(function, range(5)) for function in functions]
+
+
+def _anything(c, sides=(7, 14, 16, 28)):
+    side = c.choice(sides)
+    shape = [c.batch, *c.choice([[], [side * 4], [side * 4], [side, side], [side, side]])]
+    return c.input([*shape, c.width(math.prod(shape))], [0] * c.is_dynamic), [_steps] * c.randint(3, 8)
+
+
+def _with_sizes_of_one(c):
+    c.sizes = (1, 1, 2, 3, 16, 64)
+    return _anything(c, (1, 2, 8))
+
+
+def _products(c):
+    shape = [c.batch, *c.choice([[], [], [4]]), c.choice([1, 1, 16]), c.choice([1, 32, 32, 49])]
+    x = c.input(shape, [0] * c.is_dynamic + [len(shape) - 2] * c.flip())
+    ending = _any_of(with_a_scalar, with_a_scalar, with_a_constant, bias, activation)
+    return x, [_any_of(product), *[ending] * c.randint(1, 2)]
+
+
+def _epilogues(c):
+    """What TensorRT folds into the kernel of a convolution or a dense layer, in any order."""
+    c.is_dynamic, side = c.flip(), c.choice([1, 7, 14, 14])
+    x = c.input([c.batch, side, side, c.choice([3, 16, 64])], [0] * c.is_dynamic)
+    first = _any_of(convolution, convolution, convolution, depthwise, dense)
+    ending = _any_of(with_a_scalar, with_a_scalar, with_a_constant, bias, bias, residual, clipped)
+    middle = [_any_of(bias)] * c.flip() + [_any_of(clipped, clipped, activation)]
+    return x, [first, *middle, *[ending] * c.randint(1, 2)]
+
+
+_FAMILIES = (_anything, _with_sizes_of_one, _products, _epilogues)

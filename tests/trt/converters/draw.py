@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.graph_util import extract_sub_graph
 
+import passes
 from bindings.tensorflow import plain_session
+from passes.formats import graph_def_bytes
 from tests import graphs
 from tests.trt.converters.pack import Case, is_fused
 
@@ -23,7 +24,7 @@ INTEGERS = ("int32", "int64")
 NUMBERS = FLOATS + INTEGERS
 ANY_TYPE = (*NUMBERS, "bool", "uint8")
 
-_TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
+_TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "bf16": 6e-2}
 _generators = {}
 
 
@@ -77,7 +78,8 @@ def make_case(function, op, number=0, producer=None):
     nodes = [*graph_def.node, *(node for each in graph_def.library.function for node in each.node_def)]
     assert is_fused(op) or op in {node.op for node in nodes}, f"{name} does not hold its op"
     graph_def.ClearField("debug_info")
-    tolerances = {"fp32": _TOLERANCES["fp32"]} | ({"fp16": _TOLERANCES["fp16"]} if draw.narrows else {})
+    precisions = ["fp32", *["fp16"] * draw.narrows, *["bf16"] * (draw.narrows and number == 0)]
+    tolerances = {precision: _TOLERANCES[precision] for precision in precisions}
     return Case(
         name,
         op,
@@ -93,9 +95,10 @@ def make_case(function, op, number=0, producer=None):
 
 def _run_pruned(outputs, feeds):
     """A session refuses a whole graph for one node that has no kernel."""
-    needed = [name.partition(":")[0] for name in (*feeds, *(value.name for value in outputs))]
-    graph_def = extract_sub_graph(outputs[0].graph.as_graph_def(), needed)
-    return graphs.run(graph_def, [value.name for value in outputs], feeds)
+    names = [value.name for value in outputs]
+    model = passes.load(outputs[0].graph.as_graph_def(), inputs=list(feeds), outputs=names)
+    passes.Pipeline.parse("prune").run(model)
+    return graphs.run(graph_def_bytes(model), names, feeds)
 
 
 @dataclass(frozen=True)

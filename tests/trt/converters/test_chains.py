@@ -10,11 +10,13 @@ from tests.graphs import run
 from tests.trt.converters.chains import Chain
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [family + each for family in range(0, 4000, 1000) for each in (2, 3)])
 def test_a_chain_matches_tensorflow(seed):
     chain = Chain(seed)
-    (want,) = run(graph_def_bytes(chain.model), ["y:0"], {"x:0": chain.feed})
+    (want,) = run(
+        graph_def_bytes(chain.model), ["y:0"], {f"{name}:0": x for name, x in chain.feeds[0].items()}
+    )
     served = passes.trt.load(chain.converted("fp32"), strict=True, backend=InterpreterBackend())
-    got = served.signatures["serving_default"](chain.feed)["y"]
+    got = served.signatures["serving_default"](**chain.feeds[0])["y"]
     assert served.statistics.engine_calls == 1
     assert np.linalg.norm(got - want) < 1e-5 * np.linalg.norm(want), str(chain)
