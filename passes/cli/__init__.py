@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: terminal.complain(f"warning: {message}")  # type: ignore[misc, assignment]
+            warnings.showwarning = lambda message, *_: terminal.complain(f"warning: {message}")
             build_app()(arguments, prog_name="graphpass")
     except SystemExit as ending:
         return int(ending.code or 0)

@@ -1,5 +1,6 @@
 """The table of commands."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from passes.cli import bench, inspect, list_passes, optimize, run, trt, verify
 from passes.cli.groups import with_groups
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "optimize": optimize.optimize,
     "trt": trt.trt,
     "run": run.run,

@@ -48,7 +48,7 @@ def _parse_range(text: str) -> ShapeRange:
     for sizes in zip(*shapes) if len(shapes) == 3 else ():
         if None in sizes:
             raise ValueError("a range cannot have unknown sizes")
-        if list(sizes) != sorted(sizes):
+        if list(sizes) != sorted(sizes, key=lambda size: size or 0):
             raise ValueError(f"the sizes {':'.join(map(str, sizes))} are not in rising order")
     return shapes
 

@@ -81,6 +81,10 @@ def seeded_trials(
 
 def _dims(value: Value, rank: int) -> tuple[int | None, ...]:
     dims = ShapeAttr.of(value.shape).dims
+    # Inference does not trust this hint, but TensorFlow refuses a feed that goes against it.
+    hints = value.node.attrs.get("_output_shapes")
+    if dims is None and isinstance(hints, tuple) and len(hints) > value.index:
+        dims = getattr(hints[value.index], "dims", None)
     return (None,) * rank if dims is None else dims
 
 
@@ -98,6 +102,7 @@ def _array(
         # Digits parse as numbers, and are as good as any word for a hash or a table.
         digits = [str(number).encode() for number in random.integers(0, 10, math.prod(shape))]
         return np.array(digits, object).reshape(shape)
+    values: Array | bool
     if dtype is DType.BOOL:
         values = random.random(shape) < 0.5 if shape else variation.is_positive
     elif bound is not None or dtype.numpy.kind in "iu":

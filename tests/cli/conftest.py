@@ -17,7 +17,7 @@ class Ended:
 
 
 @pytest.fixture
-def graphpass(capsys, tmp_path, monkeypatch):
+def graphpass(capsys, tmp_path, monkeypatch, scratch_registry):  # noqa: F811
     """Runs a command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
 

@@ -31,3 +31,10 @@ def test_made_up_inputs_share_the_batch_of_given_ones():
     for options in ({"feeds": {"x": np.zeros((7, 3), np.float32)}}, {"shapes": {"x": [(7, None)]}}):
         trials = first_trials(graph.load(), **options)
         assert {array.shape for trial in trials for array in trial.feeds.values()} == {(7, 3)}
+
+
+def test_an_input_whose_only_shape_is_a_hint_gets_that_shape():
+    traced = Traced(tf.sin, shapes={"x": None}, x=np.zeros((2, 7), np.float32))
+    traced.graph_def.node[0].attr["_output_shapes"].list.shape.append(tf.TensorShape([None, 7]).as_proto())
+    trials = first_trials(traced.load())
+    assert [trial.feeds["x"].shape for trial in trials] == [(1, 7), (3, 7), (2, 7)]

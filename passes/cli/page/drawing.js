@@ -41,7 +41,8 @@ function wrapped(kind, text, limit) {
   const lines = [];
   for (const word of text.split(" ")) {
     const longer = `${lines.at(-1)} ${word}`;
-    if (lines.length === limit || (lines.length && widthOf([kind, longer]) <= BOX_WIDTH)) lines.splice(-1, 1, longer);
+    if (lines.length === limit || (lines.length && widthOf([kind, longer]) <= BOX_WIDTH))
+      lines.splice(-1, 1, longer);
     else lines.push(word);
   }
   return lines.map((line) => [kind, line]);
@@ -49,7 +50,9 @@ function wrapped(kind, text, limit) {
 
 // As many of the commonest ops as fit on a line.
 function opsOf(group) {
-  const ops = tally(group.nodes.map((node) => node.op)).map(([op, count]) => (count > 1 ? `${op} ×${count}` : op));
+  const ops = tally(group.nodes.map((node) => node.op)).map(([op, count]) =>
+    count > 1 ? `${op} ×${count}` : op,
+  );
   const line = (count) => ["fact", [...ops.slice(0, count), ...(count < ops.length ? ["…"] : [])].join(", ")];
   let count = Math.min(ops.length, 8);
   while (count > 1 && widthOf(line(count)) > BOX_WIDTH) count--;
@@ -62,16 +65,16 @@ function tally(values) {
   return [...counts].sort((a, b) => b[1] - a[1]);
 }
 
-// The scopes that a group's first and last nodes are in, without what all its nodes share.
+// Where the names of a group's first and last nodes part. Names with scopes tell more than those without.
 function placeOf(group) {
   const paths = group.nodes.map((node) => node.name.split("/"));
-  const sharedBy = (list) => list[0].findIndex((part, depth) => list.some((path) => path[depth] !== part));
-  const inner = paths.filter((path) => path.length > 1);
-  const list = inner.length > paths.length / 2 ? inner : paths;
-  const depth = sharedBy(list);
-  if (depth < 0) return list[0].join("/");
-  const isScoped = depth > 0 && list.every((path) => path.length === depth + 1);
-  return isScoped ? list[0].slice(0, depth).join("/") : `${list[0][depth] ?? ""} … ${list.at(-1)[depth] ?? ""}`;
+  const scoped = paths.filter((path) => path.length > 1);
+  const telling = scoped.length > paths.length / 2 ? scoped : paths;
+  const [first, last] = [telling[0], telling.at(-1)];
+  const depth = first.findIndex((part, index) => part !== last[index]);
+  if (depth < 0) return first.join("/");
+  const start = depth > 0 && depth >= Math.min(first.length, last.length) - 1 ? depth - 1 : depth;
+  return [first, last].map((path) => path.slice(start, depth + 1).join("/")).join(" … ");
 }
 
 function titleOf(item) {
@@ -86,7 +89,11 @@ function linesOf(item) {
     return [["title", title], ["name", item.name], ...(remark ? wrapped("reason", remark, 3) : [])];
   }
   const left = item.nodes.filter((node) => node.reason);
-  const size = [counted(item.nodes.length, "node"), item.detail, item.engines && counted(item.engines, "engine")];
+  const size = [
+    counted(item.nodes.length, "node"),
+    item.detail,
+    item.engines && counted(item.engines, "engine"),
+  ];
   const lines = [["title", titleOf(item)], ["fact", size.filter(Boolean).join(", ")], opsOf(item)];
   const reasons = tally(left.map((node) => `${node.op}: ${node.reason}`));
   lines.push(...reasons.slice(0, 2).map(([reason, count]) => ["reason", `${count} × ${reason}`]));
@@ -116,7 +123,9 @@ function sceneOf(group, nameWidth) {
   });
   const neighbours = (side) => {
     const nodes = [...new Set(group.nodes.flatMap(side))].filter((node) => !boxFor.has(node));
-    const crowd = nodes.length > MAX_NEIGHBOURS && boxOf(nodes[0], "outside", [["fact", `${counted(nodes.length, "node")} outside`]]);
+    const crowd =
+      nodes.length > MAX_NEIGHBOURS &&
+      boxOf(nodes[0], "outside", [["fact", `${counted(nodes.length, "node")} outside`]]);
     return new Map(nodes.map((node) => [node, crowd || boxOf(node, "outside", linesOf(node).slice(0, 2))]));
   };
   const [before, after] = [neighbours((node) => node.sources), neighbours((node) => node.readers)];
@@ -169,8 +178,20 @@ function drawBox(box, choose) {
 function draw(group, selected, choose, room) {
   const roomy = sceneOf(group, BOX_WIDTH);
   const { boxes, edges, width, height } = roomy.width > room ? sceneOf(group, NARROW_NAME) : roomy;
-  const tip = { id: "tip", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: 90 };
-  const picture = svg("svg", { viewBox: `0 0 ${width} ${height}` }, svg("marker", tip, svg("path", { d: "M0,0 8,4 0,8z" })));
+  const tip = {
+    id: "tip",
+    viewBox: "0 0 8 8",
+    refX: 7,
+    refY: 4,
+    markerWidth: 6,
+    markerHeight: 6,
+    orient: 90,
+  };
+  const picture = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}` },
+    svg("marker", tip, svg("path", { d: "M0,0 8,4 0,8z" })),
+  );
   for (const edge of edges) {
     const isNear = edge.from.item === selected || edge.to.item === selected;
     const kind = `edge${edge.isControl ? " control" : ""}${isNear ? " near" : ""}`;

@@ -21,11 +21,18 @@ function linked({ name, nodes, tree }) {
   }
   const adopt = (entry, parent) => {
     const item = typeof entry === "number" ? nodes[entry] : entry;
-    Object.assign(item, { parent, number: items.push(item) - 1, inEngine: parent?.engine ?? parent?.inEngine });
+    Object.assign(item, {
+      parent,
+      number: items.push(item) - 1,
+      inEngine: parent?.engine ?? parent?.inEngine,
+    });
     if (item.members) {
       item.members = item.members.map((member) => adopt(member, item));
       item.nodes = item.members.flatMap((member) => member.nodes ?? [member]);
-      item.engines = item.members.reduce((sum, member) => sum + (member.engine ? 1 : (member.engines ?? 0)), 0);
+      item.engines = item.members.reduce(
+        (sum, member) => sum + (member.engine ? 1 : (member.engines ?? 0)),
+        0,
+      );
     }
     return item;
   };
@@ -52,7 +59,8 @@ function link(item, ...content) {
 function listed(heading, entries, describe = (entry) => [entry]) {
   if (!entries?.length) return [];
   const rows = entries.slice(0, MAX_LISTED).map((entry) => html("li", "", ...describe(entry)));
-  if (entries.length > MAX_LISTED) rows.push(html("li", "faint", `and ${counted(entries.length - MAX_LISTED, "other")}`));
+  if (entries.length > MAX_LISTED)
+    rows.push(html("li", "faint", `and ${counted(entries.length - MAX_LISTED, "other")}`));
   return [html("h4", "", heading), html("ul", "", ...rows)];
 }
 
@@ -79,15 +87,23 @@ function nodeDetails(node) {
 function groupDetails(group) {
   const why = (node) => `${node.op}: ${node.reason}`;
   const left = group.nodes.filter((node) => node.reason);
-  const hint = group.members.some((member) => member.members) ? "Click a stack to open it." : "Click a node for more.";
+  const hint = group.members.some((member) => member.members)
+    ? "Click a stack to open it."
+    : "Click a node for more.";
   return [
     html("h3", "", titleOf(group)),
     html("p", "faint", `${counted(group.nodes.length, "node")} besides constants. ${hint}`),
     ...listed("Left to TensorFlow", tally(left.map(why)), ([reason, count]) => {
       const first = left.find((node) => why(node) === reason);
-      return [html("div", "", link(first, first.op), html("div", "faint", first.reason)), html("span", "faint", count)];
+      return [
+        html("div", "", link(first, first.op), html("div", "faint", first.reason)),
+        html("span", "faint", count),
+      ];
     }),
-    ...listed("Ops", tally(group.nodes.map((node) => node.op)), ([op, count]) => [op, html("span", "faint", count)]),
+    ...listed("Ops", tally(group.nodes.map((node) => node.op)), ([op, count]) => [
+      op,
+      html("span", "faint", count),
+    ]),
   ];
 }
 
@@ -120,16 +136,26 @@ function show(item) {
 
 function reveal(box, isForced) {
   const [inner, outer] = [box.getBoundingClientRect(), canvas.getBoundingClientRect()];
-  const isInside = inner.top > outer.top && inner.bottom < outer.bottom && inner.left > outer.left && inner.right < outer.right;
+  const isInside =
+    inner.top > outer.top &&
+    inner.bottom < outer.bottom &&
+    inner.left > outer.left &&
+    inner.right < outer.right;
   if (isForced || !isInside) {
-    canvas.scrollBy((inner.left + inner.right - outer.left - outer.right) / 2, (inner.top + inner.bottom - outer.top - outer.bottom) / 2);
+    canvas.scrollBy(
+      (inner.left + inner.right - outer.left - outer.right) / 2,
+      (inner.top + inner.bottom - outer.top - outer.bottom) / 2,
+    );
   }
 }
 
 function search(text) {
   const wanted = text.trim().toLowerCase();
   if (!wanted) return byId("details").replaceChildren(...groupDetails(view.group));
-  const found = items.filter((item) => item.op && [item.name, item.op, item.reason].some((part) => part?.toLowerCase().includes(wanted)));
+  const found = items.filter(
+    (item) =>
+      item.op && [item.name, item.op, item.reason].some((part) => part?.toLowerCase().includes(wanted)),
+  );
   const list = listed(`${counted(found.length, "node")} found`, found, aboutNode);
   byId("details").replaceChildren(...(found.length ? list : [html("p", "faint", "No node matches.")]));
 }
@@ -145,18 +171,23 @@ function start() {
   byId("smaller").addEventListener("click", () => zoom(view.scale / 1.25));
   byId("larger").addEventListener("click", () => zoom(view.scale * 1.25));
   canvas.addEventListener("pointermove", (event) => {
-    if (event.buttons === 1 && event.pointerType === "mouse") canvas.scrollBy(-event.movementX, -event.movementY);
+    if (event.buttons === 1 && event.pointerType === "mouse")
+      canvas.scrollBy(-event.movementX, -event.movementY);
   });
   for (const button of document.querySelectorAll("[data-engine], [data-node]")) {
     const { engine } = button.dataset;
     button.addEventListener("click", () => {
-      const item = items.find((each) => (engine ? each.engine === engine : (each.reason || each.precision) && each.name === button.textContent));
+      const item = items.find((each) =>
+        engine ? each.engine === engine : (each.reason || each.precision) && each.name === button.textContent,
+      );
       if (item) choose(item);
       byId("graph").scrollIntoView();
     });
   }
   // A SavedModel's main graph often only calls the function that does the work.
-  const busiest = graphs.find((graph) => graph.engines) ?? graphs.reduce((a, b) => (b.nodes.length > a.nodes.length ? b : a));
+  const busiest =
+    graphs.find((graph) => graph.engines) ??
+    graphs.reduce((a, b) => (b.nodes.length > a.nodes.length ? b : a));
   addEventListener("hashchange", () => (addressed() || !location.hash) && show(addressed() ?? busiest));
   show(addressed() ?? busiest);
 }

@@ -115,7 +115,10 @@ function pack(row, wanted) {
 function placeDown(rows) {
   let top = MARGIN;
   for (const row of rows) {
-    const reach = Math.max(0, ...row.flatMap((item) => item.above.map((other) => Math.abs(other.x - item.x))));
+    const reach = Math.max(
+      0,
+      ...row.flatMap((item) => item.above.map((other) => Math.abs(other.x - item.x))),
+    );
     top += Math.min(reach / 16, 2 * ROW_GAP);
     const bottom = top + Math.max(...row.map((item) => item.height));
     for (const item of row) Object.assign(item, { y: top, rowBottom: bottom });
@@ -130,7 +133,10 @@ function routeDown({ from, to, lanes }) {
   return [
     [start, from.y + from.height],
     [start, from.rowBottom],
-    ...lanes.flatMap((lane) => [[lane.x, lane.y], [lane.x, lane.rowBottom]]),
+    ...lanes.flatMap((lane) => [
+      [lane.x, lane.y],
+      [lane.x, lane.rowBottom],
+    ]),
     [toward(to, (lanes.at(-1) ?? from).x), to.y],
   ];
 }
@@ -139,5 +145,12 @@ function routeDown({ from, to, lanes }) {
 function routeBack({ from, to }, size) {
   const [side, low, high] = [(size.width += LANE_GAP) - MARGIN, from.rowBottom + LANE_GAP, to.y - LANE_GAP];
   const [start, end] = [from.x + from.width / 3, to.x + to.width / 3];
-  return [[start, from.y + from.height], [start, low], [side, low], [side, high], [end, high], [end, to.y]];
+  return [
+    [start, from.y + from.height],
+    [start, low],
+    [side, low],
+    [side, high],
+    [end, high],
+    [end, to.y],
+  ];
 }

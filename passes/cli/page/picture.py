@@ -5,7 +5,7 @@ from typing import Any
 
 from passes.cli.page.folding import Tree, fold
 from passes.cli.terminal import printable
-from passes.ir import Function, Graph, Model, Node, ShapeAttr, Value
+from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Value
 from passes.ir.semantics import ARG, CONTROL_RET, NEXT_ITERATION, PLACEHOLDER, RETVAL
 from passes.ir.shape import format_shape
 from passes.ops import infer_shapes
@@ -77,7 +77,7 @@ class _Picture:
     def _node(self, node: Node) -> dict[str, Any]:
         inputs = [self._resolved(value) for value in node.inputs]
         waits = [self._stand_ins.get(source, source) for source in node.control_inputs]
-        is_input = node.written_op in (*PLACEHOLDER, ARG)
+        is_input = node.written_op in (*PLACEHOLDER, ARG) and node.output.dtype is not DType.RESOURCE
         entry = {
             "name": printable(node.attrs["name"] if node.op == RETVAL and node.graph.name else node.name),
             "op": _BOUNDARY_NAMES.get(node.op) or printable(node.written_op),

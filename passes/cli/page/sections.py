@@ -42,7 +42,7 @@ def _figures(report: Json) -> Markup:
     rewrites = sum(sum(run["fired"].values()) for run in report["passes"])
     figures = [
         (f"{report['nodes_before']:,} \N{RIGHTWARDS ARROW} {report['nodes_after']:,}", "nodes", ""),
-        (rewrites, f"rewrites in {report['seconds']:.2f} s", ""),
+        (rewrites, f"{'rewrite' if rewrites == 1 else 'rewrites'} in {report['seconds']:.2f} s", ""),
     ]
     if "engines" in report:
         engines, left = report["engines"], sum(len(each["nodes"]) for each in report["unconverted"])

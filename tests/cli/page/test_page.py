@@ -1,10 +1,14 @@
+import re
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
+import passes
 from bindings import tensorrt
+from passes.cli.page import render_page
 from passes.ir.schema import GraphDef
+from passes.trt.report import Kept
 from tests.cli.page.browser import CHROMIUM, Browser
 from tests.graphs import v1_control_flow
 
@@ -98,6 +102,17 @@ def test_names_show_as_text(graphpass, graph_file, browser, name):
     assert len(browser.texts("script, img")) == 2
 
 
+@needs_tensorrt
+def test_a_node_kept_in_a_wider_precision_says_why(graph_file, browser, tmp_path):
+    model = passes.load(graph_file(mixed))
+    report = passes.trt.convert(model, precision="fp16", dry_run=True)
+    report.engines[0].kept = [Kept("fp32", "it overflows", ["Tanh"])]
+    (tmp_path / "r.html").write_text(render_page(report.to_json(), model, "mixed"), encoding="utf-8")
+    browser.open(tmp_path / "r.html")
+    browser.click("#kept .link")
+    assert browser.texts(".box.selected text")[1:] == ["Tanh", "fp32: it overflows"]
+
+
 def test_5000_nodes_stay_readable_at_every_level(graphpass, browser):
     graph = GraphDef()
 
@@ -115,6 +130,7 @@ def test_5000_nodes_stay_readable_at_every_level(graphpass, browser):
     graphpass("optimize", "large.pb", "-o", "out.pb", "--pipeline", "prune", "--report", "r.html")
     browser.open("r.html")
     assert browser.texts("#details p")[0].startswith("5,002 nodes")
+    assert re.fullmatch(r"layer_0 \N{HORIZONTAL ELLIPSIS} layer_\d+", browser.texts(".box.group .title")[0])
     for _ in range(2):
         assert_legible(browser)
         browser.click(".box.group")
