@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 _HOMES = {"load": "formats", "GraphpassError": "ir", "Model": "ir"}
-_SUBPACKAGES = ("bench", "grappler", "ir", "manager", "ops", "testing", "tpu_partition", "trt", "verify")
+_SUBPACKAGES = ("grappler", "ir", "manager", "ops", "testing", "tpu_partition", "trt")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,8 @@ from passes.manager.context import Hook, PassRecord
 from passes.manager.errors import PassError
 from passes.manager.reproducer import write_reproducer
 
+__all__ = ["CheckStructure", "Dump", "Reproducer"]
+
 _DUMPED_ELEMENTS = 256
 
 

@@ -1,0 +1,121 @@
+"""public_names.txt is what graphpass promises to keep working: names, signatures, flags and passes.
+
+It has every export of the public modules, and of a class the members that are meant for users. To promise
+more, add the dotted name on a line; `python -m tests.test_public_names` then completes the file.
+"""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import pkgutil
+import typing
+from pathlib import Path
+
+import typer
+
+from passes.cli.app import build_app
+from passes.manager import registry
+
+PROMISES = Path(__file__).with_name("public_names.txt")
+MODULES = [
+    "passes",
+    "passes.grappler",
+    "passes.ir",
+    "passes.manager",
+    "passes.manager.hooks",
+    "passes.testing",
+    "passes.trt",
+    "passes.trt.plugins",
+    "passes.trt.serving",
+    "passes.trt.tftrt",
+]
+
+
+class Elided:
+    def __repr__(self):
+        return "..."
+
+
+def promised():
+    return PROMISES.read_text().splitlines()
+
+
+def python_names():
+    exports = {f"{module}.{name}" for module in MODULES for name in importlib.import_module(module).__all__}
+    listed = {line.partition("(")[0] for line in promised() if line.startswith("passes.")}
+    return [name + signature_of(name) for name in sorted(exports | listed)]
+
+
+def signature_of(name):
+    """Empty for data, and for a class unless its `__init__` is listed. Raises if the name is gone."""
+    path, _, last = name.rpartition(".")
+    owner = pkgutil.resolve_name(path)
+    if inspect.isclass(owner) and not hasattr(owner, last):
+        fields = (
+            [field.name for field in dataclasses.fields(owner)] if dataclasses.is_dataclass(owner) else []
+        )
+        assert last in (fields or owner.__init__.__code__.co_names), f"{name} is gone"
+        return ""
+    member = getattr(owner, last)
+    if inspect.isclass(member) or not inspect.isroutine(member):
+        return ""
+    parameters = inspect.signature(member).parameters.values()
+    return str(inspect.Signature([plain(each) for each in parameters if each.name != "self"]))
+
+
+def plain(parameter):
+    is_literal = isinstance(parameter.default, bool | int | float | str | None) or parameter.default == ()
+    default = parameter.default if is_literal or parameter.default is parameter.empty else Elided()
+    return parameter.replace(annotation=parameter.empty, default=default)
+
+
+def flags():
+    app = build_app()
+    group = typer.main.get_command(app)
+    lines = [f"graphpass {' '.join(each.opts)}" for each in group.params]
+    for command in app.registered_commands:
+        declared = inspect.signature(command.callback).parameters
+        lines += [
+            f"graphpass {command.name} {flag(each, declared[each.name])}"
+            for each in group.commands[command.name].params
+        ]
+    return sorted(lines)
+
+
+def flag(parameter, declared):
+    if not parameter.opts[0].startswith("-"):
+        return parameter.metavar
+    default = declared.default
+    shown = f"= {default}" if isinstance(default, str | int | float) and default is not False else ""
+    words = [*parameter.opts, *parameter.secondary_opts, "|".join(choices(declared.annotation)), shown]
+    return " ".join(filter(None, words))
+
+
+def choices(annotation):
+    if isinstance(annotation, enum.EnumType):
+        return [member.value for member in annotation]
+    return [choice for each in typing.get_args(annotation) for choice in choices(each)]
+
+
+def passes_and_options():
+    return [
+        line
+        for name, definition in registry.built_in_definitions().items()
+        for line in (
+            f"pass {name}",
+            *(f"pass {name} {key}: {option}" for key, option in getattr(definition, "options", {}).items()),
+        )
+    ]
+
+
+def surface():
+    return [*python_names(), *flags(), *passes_and_options()]
+
+
+def test_the_public_surface_is_what_was_promised():
+    assert set(surface()) == set(promised())
+
+
+if __name__ == "__main__":
+    PROMISES.write_text("\n".join(surface()) + "\n")
