@@ -24,6 +24,14 @@ def matmul(d, op):
     return raw(op, a, b, *([dtype] if op.endswith("3") else []), *flips)
 
 
+@cases("BatchMatMulV2", count=4)
+def one_row(d, op):
+    """With a scalar after it, TensorRT-RTX 1.4's own product would be wrong."""
+    batch = d.size(2, 8)
+    y = raw(op, d.tensor([d.choice([1, batch]), 1, 28]), d.tensor([batch, 28, 16], constant=False))
+    return y * 0.75 if d.flip() else y + 0.25
+
+
 @cases("Einsum", count=22)
 def einsum(d, op):
     equation = d.cycle(
