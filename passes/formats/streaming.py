@@ -3,6 +3,7 @@
 Parsing the whole message would copy each weight three times, and hold every node twice.
 """
 
+import array
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,9 +15,9 @@ from google.protobuf.message import DecodeError
 from passes.formats import wire
 from passes.formats.graphdef_reader import read_graph_def
 from passes.ir import Array, DType, GraphpassError, Model, Tensor
-from passes.ir.schema import GraphDef, NodeDef, Proto
+from passes.ir.schema import AttrValue, GraphDef, NodeDef, Proto
 
-_LARGE_BYTES = 65_536
+_TINY_BYTES, _LARGE_BYTES = 256, 65_536
 _NODE_TAG, _VARINT, _LENGTH_DELIMITED = 0x0A, 0, 2
 # The fields that lead from a NodeDef to a tensor's content.
 _TO_CONTENT = (5, 2, 8, 4)
@@ -40,23 +41,30 @@ def read_streamed(path: Path) -> Model | None:
         return None
 
 
-def _split(file: BinaryIO, size: int) -> tuple[list[int], bytes]:
+def _split(file: BinaryIO, size: int) -> tuple[Sequence[int], bytes]:
     """Where each node starts and ends, and the rest of the message."""
-    spans, rest = list[int](), []
+    spans, rest = array.array("q"), []
     for tag, start, end in _fields(file, 0, size):
         if tag == _NODE_TAG:
-            spans += start, end
+            spans.extend((start, end))
         else:
             rest.append(_field(tag, _read(file, start, end)))
     return spans, b"".join(rest)
 
 
 def _nodes(file: BinaryIO, spans: Sequence[int]) -> Iterator[tuple[Proto, Tensor | None]]:
+    # A tensor keeps the message that it lies in alive, and each message takes a kilobyte or so.
+    tiny_tensors = AttrValue().list.tensor
     for start, end in zip(spans[::2], spans[1::2]):
         large = _large_constant(file, start, end) if end - start > _LARGE_BYTES else None
         node, value = large or (NodeDef.FromString(_read(file, start, end)), None)
-        if not (node.name and node.op):
+        if not (node.name and (op := node.op)):
             raise DecodeError
+        held = node.attr.get("value") if op == "Const" and end - start < _TINY_BYTES else None
+        if held is not None and held.HasField("tensor"):
+            tiny_tensors.append(held.tensor)
+            value = Tensor.from_proto(tiny_tensors[-1])
+            del node.attr["value"]
         yield node, value
 
 
@@ -73,11 +81,11 @@ def _large_constant(file: BinaryIO, start: int, end: int) -> tuple[Proto, Tensor
     is_plain = dtype is not DType.STRING and min(shape, default=0) > 0 and len(shape) <= 32
     if not is_plain or described.nbytes != end - start or described.header() != proto:
         return None
-    array: Array = np.empty(shape, dtype.numpy)
+    values: Array = np.empty(shape, dtype.numpy)
     file.seek(start)
-    if file.readinto(array.reshape(-1).view(np.uint8)) != end - start:  # type: ignore[attr-defined]
+    if file.readinto(values.reshape(-1).view(np.uint8)) != end - start:  # type: ignore[attr-defined]
         raise DecodeError
-    return node, Tensor.of(array, dtype)
+    return node, Tensor.of(values, dtype)
 
 
 def _marked(

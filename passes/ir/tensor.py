@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -64,7 +65,7 @@ class Tensor:
     @classmethod
     def from_proto(cls, proto: Proto) -> Tensor:
         dtype, shape = DType(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
-        tensor = cls(dtype, shape, lambda: _decode(proto, dtype, shape))
+        tensor = cls(dtype, shape, functools.partial(_decode, proto, dtype, shape))
         tensor.proto = proto
         if tensor.is_readable and (size := math.prod(shape)) > _MAX_PADDING:
             listed = len(getattr(proto, _field(dtype)[0])) // (2 if dtype.is_complex else 1)

@@ -50,6 +50,7 @@ def test_a_large_constant_is_read_into_an_aligned_array(tmp_path, dtype):
         lambda: serialized(lambda graph: graph.node[0].attr["_copy"].tensor.CopyFrom(tensor_of(graph))),
         lambda: serialized(values=np.array([b"x" * 70_000], object)),
         lambda: serialized() + b"\xf8\x07\x01",
+        lambda: serialized(lambda graph: tensor_of(graph).MergeFromString(b"\xf8\x07\x01"), np.float32(-0.0)),
         with_a_later_value,
     ],
 )
