@@ -190,6 +190,28 @@ def test_a_copy_of_a_reference_variable_outlasts_a_write(label, function):
     fired_exactly("default", trace(program, INPUTS))
 
 
+@pytest.mark.parametrize("is_written_again", [False, True])
+def test_only_a_write_after_a_read_stops_the_rewrites_and_the_report_names_it(is_written_again):
+    def program(y):
+        variable = raw.VariableV2(shape=y.shape, dtype=y.dtype)
+        copy = tf.identity(raw.Assign(ref=variable, value=y + 1)) * 1
+        return raw.AssignAdd(ref=variable, value=copy, name="update") if is_written_again else copy
+
+    result = trace(program, INPUTS).rewrite("default")
+    assert result.ops["Mul"] == any("'update' overwrites" in note for note in result.report.notes)
+    assert result.ops["Mul"] == is_written_again
+
+
+def test_a_tensor_that_is_updated_in_place_starts_afresh_at_every_run():
+    graph = trace(lambda y: raw.InplaceAdd(x=tf.fill([2, 3], 1.0), i=[0], v=y[:1]), INPUTS)
+    assert graph.rewrite("default").ops["Fill"] == 1
+
+
+def test_an_operand_that_cannot_fail_is_still_dropped():
+    graph = trace(lambda y: tf.where(True, y, tf.exp(y) @ numbers(3, 3)) * tf.ones_like(-y), INPUTS)
+    assert set(graph.rewrite("default").ops) == {"Placeholder", "Identity"}
+
+
 def count_up(n, body, start):
     return tf.while_loop(lambda k, _: k < n, lambda k, value: (k + 1, body(value)), (0, start))[1]
 
