@@ -97,6 +97,11 @@ def builds_without_gpu() -> bool:
     return is_rtx()
 
 
+def may_insist_on_tf32() -> bool:
+    """TensorRT-RTX 1.4 gives the same results on an H200 whether or not TF32 is allowed."""
+    return is_rtx()
+
+
 def normalization_layer() -> str:
     """What follows `add_` in the name of the method that adds a normalization."""
     return (

@@ -84,6 +84,8 @@ def convert(
     dissolve_engines(model)
     report = ConversionReport(_preparation(model, pipeline).run(model, hooks=hooks), version)
     report.notes += _idle_exclusions(model, exclude_ops, exclude_nodes)
+    if not tf32 and tensorrt.may_insist_on_tf32():
+        report.notes.append("TensorRT-RTX may use TF32 although it is turned off, as 1.4 does on an H200")
     report.table = request.table(progress)
 
     progress("segmenting")

@@ -8,6 +8,7 @@ import pytest
 
 import passes
 from benchmarks import int8_digits
+from bindings import tensorrt
 from bindings.tensorrt_int8 import LayerKind, refusal
 from tests.trt.quantization.models import batches, converted, convolutional, dense, distance, served
 
@@ -58,6 +59,7 @@ def test_a_simulated_model_keeps_its_levels_in_an_engine(figures):
     check_against_the_interpreter(dense, model, samples[0], figures)
 
 
+@pytest.mark.xfail(tensorrt.may_insist_on_tf32(), reason="TensorRT-RTX 1.4 ignores the switch")
 def test_tf32_can_be_turned_off(figures):
     """A float32 sum of 64 products is within about 2**-21 of the exact one, and a TF32 sum within 2**-11."""
     (x,) = batches(dense(), 1)

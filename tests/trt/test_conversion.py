@@ -61,6 +61,11 @@ def test_an_exclusion_that_matches_nothing_is_noted():
     assert [note.partition(" has no effect")[0] for note in report.notes] == ["excluding 'Matmul'"]
 
 
+def test_the_report_warns_that_tf32_may_stay_on():
+    notes = [convert(Traced(block, x=X), tf32=flag, dry_run=True)[1].notes for flag in (True, False)]
+    assert list(map(len, notes)) == [0, tensorrt.may_insist_on_tf32()]
+
+
 def test_moving_data_is_not_worth_an_engine():
     graph = Traced(lambda x: tf.concat([tf.reshape(tf.transpose(x), [2, 4]), x], 0), x=X)
     assert reasons(convert(graph)[1])["Transpose"] == "its segment only moves data"
