@@ -2,6 +2,8 @@
 
 import re
 
+from numpy.typing import ArrayLike
+
 from passes.ir import DType, Function, Graph, Model, Node, Value
 from passes.ir.guards import forget_guards
 from passes.ir.semantics import INERT, function_has_effects
@@ -19,12 +21,12 @@ from passes.tpu_partition.markers import (
 )
 
 _SETUP = frozenset({"ConfigureDistributedTPU", "ConfigureAndInitializeGlobalTPU"})
-_CONSTANTS = {
+_CONSTANTS: dict[str, ArrayLike] = {
     "TPUOrdinalSelector": [0],
     # An empty CompilationResultProto says that all went well.
     "TPUCompilationResult": b"",
     "ConfigureDistributedTPU": b"",
-    "ConfigureAndInitializeGlobalTPU": list[int](),
+    "ConfigureAndInitializeGlobalTPU": [],
     "ShutdownTPUSystem": True,
 }
 _NO_OPS = frozenset({METADATA, "ShutdownDistributedTPU", "TPUCompileSucceededAssert"})
