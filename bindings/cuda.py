@@ -4,6 +4,7 @@ Everything lives in the device's primary context, which CuPy, PyTorch and Tensor
 Unless it says otherwise, call a method inside `with device:`.
 """
 
+import contextlib
 import ctypes
 import functools
 import weakref
@@ -151,7 +152,9 @@ class Stream:
             self._stream = check(cu.cuStreamCreate(_NON_BLOCKING_STREAM))
         self.handle = int(self._stream)
         self._spare_events: list[Any] = []
+        self._released: list[tuple[int, int]] = []
         device.release_with(self, cu.cuStreamDestroy, self._stream)
+        device.release_with(self, lambda blocks: [cu.cuMemFree(block[0]) for block in blocks], self._released)
         device.release_with(self, lambda events: [*map(cu.cuEventDestroy, events)], self._spare_events)
 
     def synchronize(self) -> None:
@@ -170,11 +173,22 @@ class Stream:
 
     def allocate(self, nbytes: int) -> int:
         """Pooled memory, usable by later work on this stream. Never null, as TensorRT requires."""
-        return int(check(self._api.cuMemAllocFromPoolAsync(nbytes or 1, self.device.pool, self._stream)))
+        cu, found = self._api, 0
+        with contextlib.suppress(IndexError):
+            while True:
+                address, size = self._released.pop()
+                if size == nbytes and not found:
+                    found = address
+                else:
+                    check(cu.cuMemFreeAsync(address, self._stream))
+        return found or int(check(cu.cuMemAllocFromPoolAsync(nbytes or 1, self.device.pool, self._stream)))
 
-    def free(self, address: int) -> None:
-        """Returns memory to the pool once the work now on this stream is done."""
-        check(self._api.cuMemFreeAsync(address, self._stream))
+    def release(self, address: int, nbytes: int) -> None:
+        """Gives memory back, in or outside `with device:`. The next allocation reuses it or frees it.
+
+        That keeps calls to the driver out of the time between two launches.
+        """
+        self._released.append((address, nbytes))
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """Enqueues a copy between device or pinned addresses."""

@@ -1,5 +1,8 @@
 """The two routes to a TensorRT plan. Both plans run in graphpass's runtime, with CUDA graph replay."""
 
+import statistics
+import timeit
+from collections.abc import Callable
 from typing import Any
 
 import passes
@@ -7,6 +10,14 @@ import passes.trt
 from benchmarks.peers.runner import Runner, Task
 from passes.trt.engine_node import find_engines
 from passes.trt.runtime import Engine
+
+_OVERHEAD_PAIRS = 200
+
+
+def _overhead_microseconds(call: Callable[[], object], bare: Callable[[], object]) -> float:
+    """The median of the differences between neighbouring calls, in which the GPU's drift cancels."""
+    pairs = [timeit.timeit(call, number=1) - timeit.timeit(bare, number=1) for _ in range(_OVERHEAD_PAIRS)]
+    return round(1e6 * statistics.median(pairs), 1)
 
 
 def _runner(plan: Any, task: Task) -> Runner:
@@ -17,7 +28,11 @@ def _runner(plan: Any, task: Task) -> Runner:
 
     def profile() -> dict[str, Any]:
         layers = {"layers_ms": engine.layer_milliseconds(on_device)} if task.profile_layers else {}
-        return {"back_to_back_ms": round(bare.milliseconds(), 4), **layers}
+        return {
+            "back_to_back_ms": round(bare.milliseconds(), 4),
+            "overhead_us": _overhead_microseconds(lambda: engine(on_device), bare),
+            **layers,
+        }
 
     return Runner(
         {"device": lambda: engine(on_device)[0], "host": lambda: engine(on_host)[0], "bare": bare}, profile

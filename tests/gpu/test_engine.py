@@ -12,7 +12,7 @@ from tests.gpu.plans import WIDTH, batch, dense, dense_plan, sum_plan
 
 pytestmark = pytest.mark.gpu
 
-LARGE = 1 << 15  # Rows: several staging chunks, and enough to be read in place.
+LARGE = 1 << 15  # Rows: several staging chunks.
 
 
 @pytest.fixture(scope="module")

@@ -40,10 +40,10 @@ class DeviceArray:
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._base is None and self.address and not is_finalizing():
             stream = self.queue.stream
-            with stream.device:
-                if self._exported:  # Another library may still have kernels that read it.
+            if self._exported:  # Another library may still have kernels that read it.
+                with stream.device:
                     stream.wait_for(cuda.LEGACY_STREAM)
-                stream.free(self.address)
+            stream.release(self.address, self.nbytes)
 
     def __reduce__(self) -> Any:
         raise TypeError("a DeviceArray cannot be copied or pickled; numpy.asarray gives its values")

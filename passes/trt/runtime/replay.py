@@ -11,7 +11,6 @@ from passes.trt.runtime.queue import Array, Job, Queue
 ALIGNMENT = 256
 """What TensorRT asks of the address of an input."""
 
-_SMALLEST_INPUT_READ_IN_PLACE = 1 << 20
 _FIRST_PATIENCE = 3
 _CAPTURE_ATTEMPTS = 3
 
@@ -20,7 +19,7 @@ class Replay:
     """A context, buffers, and the graph captured over them. For one thread at a time.
 
     TensorRT promises nothing of a graph whose context has changed, so each has a context to itself.
-    A graph reads fixed addresses. Inputs are copied to those, unless a caller keeps passing large
+    A graph reads fixed addresses. Inputs are copied to those, unless a caller keeps passing
     arrays at the same addresses: then the graph is captured again, to read them where they are.
     """
 
@@ -59,9 +58,7 @@ class Replay:
     def _choose_addresses(self, inputs: Sequence[Array]) -> list[int]:
         offered = [
             array.address
-            if isinstance(array, DeviceArray)
-            and array.nbytes >= _SMALLEST_INPUT_READ_IN_PLACE
-            and array.address % ALIGNMENT == 0
+            if isinstance(array, DeviceArray) and array.nbytes and array.address % ALIGNMENT == 0
             else own
             for array, own in zip(inputs, self._own)
         ]

@@ -116,6 +116,22 @@ def test_threads_reuse_memory_and_all_of_it_is_freed(driver):
     assert not driver.memory
 
 
+def test_a_steady_caller_costs_one_launch_and_one_copy(driver):
+    engine = Engine(doubler((4, 4, 4)))
+    array = engine.queue.to_device(values(4))
+    kept = [engine(array)[0] for _ in range(6)]
+    engine(array)
+    driver.calls.clear()
+    engine(array)
+    assert {name for name in driver.calls if "Ctx" not in name} == {
+        "cuGraphLaunch",
+        "cuMemcpyAsync",
+        "cuStreamSynchronize",
+    }
+    assert driver.calls["cuMemcpyAsync"] == 1
+    assert len({result.address for result in kept}) == len(kept)
+
+
 def test_says_when_there_is_no_gpu(monkeypatch):
     def no_driver(ordinal):
         raise cuda.NoDeviceError("no GPU: the NVIDIA driver is not installed")
