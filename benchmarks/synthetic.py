@@ -63,7 +63,7 @@ def _functions(graph: Proto, add: _Nodes, size: int) -> str:
     value = "x"
     for number in range(0, size * 3 // 14, 3):
         called, then, other = (_function(graph, number + offset) for offset in range(3))
-        types = {"Tin": [_FLOAT], "Tout": [_FLOAT]}
+        types: dict[str, Any] = {"Tin": [_FLOAT], "Tout": [_FLOAT]}
         value = add.add("PartitionedCall", value, f=called, **types)
         value = add.add(
             "StatelessIf", "flag", value, then_branch=then, else_branch=other, Tcond=DType.BOOL, **types

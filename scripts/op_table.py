@@ -24,7 +24,8 @@ def _types(op: str, dtypes: Collection[DType]) -> str:
     definition = find_op(op)
     if definition is None or definition.attr_types.get("T") != "type":
         return ""
-    names, rest = [], list(dtypes)
+    names: list[str] = []
+    rest = list(dtypes)
     for name, group in (("floats", FLOATS), ("ints", INTEGERS)):
         if set(group) <= set(rest):
             names, rest = [*names, name], [dtype for dtype in rest if dtype not in group]

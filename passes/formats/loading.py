@@ -106,7 +106,7 @@ def _read(message: Proto | Model, origin: Source, tags: Sequence[str] | None) ->
     elif tags:
         raise GraphpassError("is a graph, which has no tags")
 
-    graph = message if origin.kind == "GraphDef" else message.graph_def
+    graph = message if isinstance(message, Model) or origin.kind == "GraphDef" else message.graph_def
     model = graph if isinstance(graph, Model) else read_graph_def(graph)
     model.origin = origin
     validate(model)

@@ -24,6 +24,9 @@ class MetaGraph:
     The saver stays in the graph until `release` takes it out; the writer then builds a new one.
     """
 
+    # None if the saver restores something that is not understood; it then has to stay as it is.
+    saved: Saved | None = None
+
     def __init__(self, proto: Proto, model: Model, checkpoint: Checkpoint | None, has_objects: bool) -> None:
         graph = model.graph
         self.proto = without(proto, ("graph_def", "object_graph_def"))
@@ -34,8 +37,6 @@ class MetaGraph:
         self.variable_parts = collections.variable_parts(self.proto, graph)
         self.listed_variables = frozenset(self.variable_parts)
         self.saver_nodes: list[str] = []
-        # None if the saver restores something that is not understood; it then has to stay as it is.
-        self.saved: Saved | None = None
         self._read_saver(model)
         self.objects: ObjectGraph | None = None
         if has_objects and proto.object_graph_def.nodes:
