@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu
 
 def test_fused_kernels_match_the_interpreter(gpu):
     numbers = range(*map(int, os.environ.get("GRAPHPASS_SEEDS", "0:20").split(":")))
-    seeds = [number + family for number in numbers for family in range(0, 4000, 1000)]
+    seeds = [number + family for number in numbers for family in range(0, 5000, 1000)]
     results = {"passed": 0, "failures": {}}
 
     def on_result(job, fault):

@@ -45,7 +45,7 @@ def convolve(
         kernel.static_size(-1, "the filter's shape"),
         window.kernel,
         weights,
-        net.trt.Weights() if bias is None else net.weights(bias.constant("the bias")),
+        _zero_bias(net, x, kernel.shape[-1]) if bias is None else net.weights(bias.constant("the bias")),
         inputs=kernel_input,
         stride_nd=window.strides,
         dilation_nd=window.dilations,
@@ -112,7 +112,7 @@ def _deconvolve(net: Net, window: Window, x: Operand, kernel: Operand, **padding
         kernel.static_size(-2, "the filter's shape"),
         window.kernel,
         weights,
-        net.trt.Weights(),
+        _zero_bias(net, x, kernel.shape[-2]),
         inputs=kernel_input,
         stride_nd=window.strides,
         dilation_nd=window.dilations,
@@ -136,6 +136,11 @@ def _with_channels(net: Net, window: Window, x: Operand, channels: int) -> Opera
     sizes = net.sizes(x)
     sizes[window.channel_axis] = channels
     return net.reshape(x, sizes)
+
+
+def _zero_bias(net: Net, x: Operand, channels: int | None) -> object:
+    """Given none, TensorRT-RTX 1.4 takes a later addition for the bias, even from beyond a Relu6."""
+    return net.weights(np.zeros(channels or 0, x.dtype))
 
 
 def _weights(net: Net, kernel: Operand) -> tuple[object, dict[int, object]]:

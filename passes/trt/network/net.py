@@ -317,12 +317,16 @@ class Net(Layers):
         if min(a.rank, b.rank) < 2:
             raise Unsupported("an operand has fewer than 2 dimensions")
         rank = max(a.rank, b.rank)
-        swapped = (*range(rank - 2), rank - 1, rank - 2)
         a, b = (self.expand_dims(x, range(rank - x.rank)) for x in (a, b))
-        if a.shape[-2] == 1 and set(b.shape[:-2]) - {1}:
-            # TensorRT-RTX 1.4 computes this wrongly once it fuses what follows. Both forms read b once.
-            column = self.transpose(self.cast(a, np.float32), swapped)
-            return self.cast(self.reduce("SUM", column * self.cast(b, np.float32), [-2], True), a.dtype)
+        if a.shape[-2] not in (1, None) or set(b.shape[:-2]) <= {1}:
+            return self._product(a, b)
+        # TensorRT-RTX 1.4 computes one row times a batch wrongly once it fuses a scalar operation after it.
+        padded = self.pad(a, [*[(0, 0)] * (rank - 2), (0, 1), (0, 0)])
+        return self.slice_axis(self._product(padded, b), rank - 2, 0, self.size(a, -2))
+
+    def _product(self, a: Operand, b: Operand) -> Operand:
+        rank = a.rank
+        swapped = (*range(rank - 2), rank - 1, rank - 2)
         arguments = []
         for x in (a, b):
             # The layer can transpose for free.

@@ -225,6 +225,18 @@ def product(c, x, shape):
     return c.op("BatchMatMulV2", other, x, adj_x=flips, adj_y=True)
 
 
+def upsampling(c, x, shape):
+    size, width = c.choice([2, 3, 4]), c.choice([16, 49])
+    batch = c.op("Slice", c.op("Shape", x), [0], [1])
+    sizes = c.op("ConcatV2", batch, [shape[1] * 2, shape[2] * 2, width], 0)
+    kernel = c.weights(size, size, width, shape[-1], inputs=shape[-1])
+    return c.op("Conv2DBackpropInput", sizes, kernel, x, strides=(1, 2, 2, 1), padding="SAME")
+
+
+def softmax(c, x, shape):
+    return c.op("Mul", c.op("Softmax", x), float(shape[-1]))
+
+
 def bias(c, x, shape):
     return c.op("AddV2", x, c.weights(shape[-1]))
 
@@ -263,10 +275,18 @@ def _epilogues(c):
     """What TensorRT folds into the kernel of a convolution or a dense layer, in any order."""
     c.is_dynamic, side = c.flip(), c.choice([1, 7, 14, 14])
     x = c.input([c.batch, side, side, c.choice([3, 16, 64])], [0] * c.is_dynamic)
-    first = _any_of(convolution, convolution, convolution, depthwise, dense)
+    first = _any_of(convolution, convolution, upsampling, depthwise, dense)
     ending = _any_of(with_a_scalar, with_a_scalar, with_a_constant, bias, bias, residual, clipped)
     middle = [_any_of(bias)] * c.flip() + [_any_of(clipped, clipped, activation)]
     return x, [first, *middle, *[ending] * c.randint(1, 2)]
 
 
-_FAMILIES = (_anything, _with_sizes_of_one, _products, _epilogues)
+def _reductions(c):
+    """Along one axis and then another, which TensorRT makes one kernel."""
+    rows = c.choice([[8], [8], [3], [49], [8, 8]])
+    x = c.input([c.batch, *rows, c.choice([2, 3, 3, 8, 64, 768])], [0] * c.is_dynamic)
+    middle = [_any_of(with_a_constant)] * c.flip()
+    return x, [_any_of(normalization, normalization, softmax), *middle, _any_of(reduction)]
+
+
+_FAMILIES = (_anything, _with_sizes_of_one, _products, _epilogues, _reductions)

@@ -10,7 +10,7 @@ from tests.graphs import run
 from tests.trt.converters.chains import Chain
 
 
-@pytest.mark.parametrize("seed", [family + each for family in range(0, 4000, 1000) for each in (2, 3)])
+@pytest.mark.parametrize("seed", [family + each for family in range(0, 5000, 1000) for each in (2, 3)])
 def test_a_chain_matches_tensorflow(seed):
     chain = Chain(seed)
     (want,) = run(

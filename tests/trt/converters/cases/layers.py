@@ -95,6 +95,13 @@ def convolution(d, op):
     )
 
 
+@cases("Conv2D", "DepthwiseConv2dNative", count=2)
+def clipped_then_shifted(d, op):
+    """With no bias of its own, TensorRT-RTX 1.4 would add before it clips."""
+    y = raw(op, d.tensor([d.size(), 5, 5, 4]), d.array([3, 3, 4, 2], low=-1, high=1), [1] * 4, padding="SAME")
+    return tf.nn.relu6(y) + 2
+
+
 @cases("Conv2DBackpropInput", count=14)
 @cases("Conv3DBackpropInputV2", count=6)
 def transposed_convolution(d, op):
