@@ -117,7 +117,7 @@ def cumulative_sum(node: Node, x: Array, axis: Array) -> Array:
     require_kinds("fiu", x)
     require(kind(x) != "f" or x.itemsize >= 4, "half precision is summed in a wider type")
     # TensorFlow too adds the terms one by one, starting from 0.0.
-    sums = np.cumsum(np.moveaxis(x, along, 0)[order], 0, x.dtype) + 0
+    sums: Array = np.cumsum(np.moveaxis(x, along, 0)[order], 0, x.dtype) + 0
     require_normal(x, sums)
     if node.attr("exclusive"):
         sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])

@@ -32,7 +32,7 @@ def _small_number(draft: Draft, high: int) -> Operand:
 def _branch(draft: Draft, x: Operand) -> Operand:
     """A branch that yields a constant is live only through a control edge."""
     if None not in dims_of(x) and draft.integer(0, 3) == 3:
-        return tf.constant(draft.array(dims_of(x)))
+        return tf.constant(draft.array(x.shape))
     return draft.body(x)
 
 
@@ -143,7 +143,7 @@ def reference_variable(draft: Draft, x: Operand) -> Operand:
         return tf.identity(x)
     variable = tf.raw_ops.VariableV2(shape=x.shape if x.shape.is_fully_defined() else None, dtype=x.dtype)
     read = tf.identity(tf.raw_ops.Assign(ref=variable, value=x + x, validate_shape=False))
-    copy = draft.choice([lambda: read * 1, lambda: tf.negative(-read), lambda: tf.abs(read)])()
+    copy = read * 1 if draft.chance() else tf.negative(-read)
     with tf.control_dependencies([copy]):
         return _shaped_like(copy + tf.raw_ops.AssignAdd(ref=variable, value=tf.ones_like(x)), x)
 
