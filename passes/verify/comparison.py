@@ -10,6 +10,8 @@ from passes.verify.tolerance import Tolerance, difference, is_all_nan, relative_
 
 # How often the original runs again, to learn which of its outputs are random.
 _REPEATS = 4
+# For each signature, this many of the reasons for which the original refused an input.
+_TOLD_FAILURES = 2
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,9 @@ def judge(
     results = other.run([translated(trial, pairing) for trial in trials])
     for count, (want, got) in enumerate(zip(expected, results), 1):
         if isinstance(want, Rejected):
-            comparison.note(f"{where}the original fails on some inputs: {want.reason}")
+            start = f"{where}the original fails on some inputs: "
+            if sum(note.startswith(start) for note in comparison.notes) < _TOLD_FAILURES:
+                comparison.note(start + want.reason)
             problem = None
             if same_errors and not isinstance(got, Rejected):
                 problem = f"it accepts inputs that the original rejects ({want.reason})"

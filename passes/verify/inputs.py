@@ -12,6 +12,9 @@ from passes.verify.indices import index_bound
 from passes.verify.subject import Trial
 
 _MAX_ELEMENTS = 2**28
+_IMAGES = (None, None, None, 3)
+# Digits parse as numbers, and are as good as any word for a hash or a table.
+_WORDS = np.array([str(digit).encode() for digit in range(10)], object)
 
 
 class _Variation(NamedTuple):
@@ -85,7 +88,9 @@ def _dims(value: Value, rank: int) -> tuple[int | None, ...]:
     hints = value.node.attrs.get("_output_shapes")
     if dims is None and isinstance(hints, tuple) and len(hints) > value.index:
         dims = getattr(hints[value.index], "dims", None)
-    return (None,) * rank if dims is None else dims
+    if dims is not None:
+        return dims
+    return _IMAGES if rank == len(_IMAGES) else (None,) * rank
 
 
 def _array(
@@ -99,9 +104,7 @@ def _array(
     if not dtype.has_numpy or math.prod(shape) > _MAX_ELEMENTS:
         raise GraphpassError(f"cannot make up a value for {value.name}, a {dtype} of shape {list(shape)}")
     if dtype is DType.STRING:
-        # Digits parse as numbers, and are as good as any word for a hash or a table.
-        digits = [str(number).encode() for number in random.integers(0, 10, math.prod(shape))]
-        return np.array(digits, object).reshape(shape)
+        return _WORDS[random.integers(0, len(_WORDS), math.prod(shape))].reshape(shape)
     values: Array | bool
     if dtype is DType.BOOL:
         values = random.random(shape) < 0.5 if shape else variation.is_positive

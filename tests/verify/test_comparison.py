@@ -42,7 +42,9 @@ def test_other_sizes_are_tried_when_the_usual_ones_fail():
 
 def test_strings_are_made_up_and_compared():
     words = np.array([b"a"], object)
-    assert compared(lambda x: tf.strings.to_number(x), lambda x: tf.strings.to_number(x), (None,), words).is_verified
+    assert compared(
+        lambda x: tf.strings.to_number(x), lambda x: tf.strings.to_number(x), (None,), words
+    ).is_verified
     assert compared(lambda x: x + "a", lambda x: x + "b", (None,), words).mismatch
 
 

@@ -38,3 +38,11 @@ def test_an_input_whose_only_shape_is_a_hint_gets_that_shape():
     traced.graph_def.node[0].attr["_output_shapes"].list.shape.append(tf.TensorShape([None, 7]).as_proto())
     trials = first_trials(traced.load())
     assert [trial.feeds["x"].shape for trial in trials] == [(1, 7), (3, 7), (2, 7)]
+
+
+def test_an_unknown_rank_is_tried_as_images_at_most():
+    model = Traced(tf.sin, shapes={"x": None}, x=X).load()
+    shapes = [
+        trial.feeds["x"].shape for trials in seeded_trials(model, "serving_default") for trial in trials
+    ]
+    assert max(shapes, key=np.prod) == (1, 224, 224, 3) and set(map(len, shapes)) == {0, 1, 2, 3, 4}
