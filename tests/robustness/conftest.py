@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tests.cli.conftest import graphpass  # noqa: F401
 from tests.formats.models import save_v2, weight
+from tests.registry import scratch_registry  # noqa: F401
 
 
 @pytest.fixture(scope="session")

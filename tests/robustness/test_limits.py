@@ -81,7 +81,8 @@ def test_a_long_chain_and_a_wide_node():
     assert len(passes.load("out.pb").graph.node("y").inputs) == count
 
 
-def test_constants_that_claim_gigabytes_are_never_spelled_out():
+@pytest.mark.parametrize("command", ["optimize", "trt"])
+def test_constants_that_claim_gigabytes_are_never_spelled_out(command):
     sizes = {
         "zeros": (16 * 10**9, ""),
         "ones": (16 * 10**9, "float_val: 1"),
@@ -94,7 +95,7 @@ def test_constants_that_claim_gigabytes_are_never_spelled_out():
         )
         text += f'node {{ name: "{name}3" op: "Mul" input: ["x", "{name}2"] {FLOAT} }}'
     Path("graph.pb").write_text(text)
-    capped("optimize", "graph.pb", "-o", "out.pb")
+    capped(command, "graph.pb", "-o", "out.pb", "--shape", "x=1")
     assert Path("out.pb").stat().st_size < 2000
 
 
