@@ -14,6 +14,7 @@ PAGE = Path(__file__).parents[2] / "docs/performance.md"
 GPU_PEERS = {"graphpass": "graphpass", "onnx": "tf2onnx + TensorRT", "xla": "Keras on XLA"}
 
 _SECTION = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_WITHOUT_CHART = ("segmentation",)
 _SHOWN_VERSIONS = ("python", "tensorflow", "tensorrt", "tensorrt-rtx", "tf2onnx")
 
 
@@ -22,8 +23,8 @@ def with_tables(page: str, results: Mapping[str, Results]) -> str:
         suite = match[2]
         if suite not in results:
             return f"{match[1]}No results are recorded.\n{match[3]}"
-        chart = f"![A chart of the table below](charts/{suite}.svg)"
-        parts = [chart, *_SECTIONS[suite](results[suite]), _machine(results[suite])]
+        chart = [] if suite in _WITHOUT_CHART else [f"![A chart of the table below](charts/{suite}.svg)"]
+        parts = [*chart, *_SECTIONS[suite](results[suite]), _machine(results[suite])]
         return match[1] + "\n\n".join(parts) + f"\n{match[3]}"
 
     return _SECTION.sub(section, page)
@@ -96,11 +97,10 @@ def _gpu_latency(results: Results) -> list[str]:
         headings = [f"ms, {mode} to {mode}", "graphpass", "its p99"]
         headings += [cell for name in list(GPU_PEERS.values())[1:] for cell in (name, "ratio")]
         tables.append(_table(headings, [*lines, ["geometric mean", "", "", *means]]))
-    calls = [[_at(row, "graphpass", mode, "median_ms") for mode in ("device", "bare")] for row in rows]
-    if added := [1e3 * (call - bare) for call, bare in calls if call and bare]:
+    if added := [value for row in rows if (value := _at(row, "graphpass", "overhead_us")) is not None]:
         tables.append(
             f"The runtime adds {min(added):.0f} to {max(added):.0f} microseconds to a device-resident call, "
-            "over the bare replay of its CUDA graph."
+            "over the bare replay of its CUDA graph (for each row, the median over alternating calls)."
         )
     return tables
 
@@ -116,11 +116,12 @@ def _conversion(results: Results) -> list[str]:
         headings = [f"`{ours}`, CPU s", peer, "ratio", f"`{ours}`, peak MB", peer, "ratio"]
         return _table([task, *headings], lines)
 
-    is_apart = "tf2onnx" in results and not results["tf2onnx"]["same_run"]
+    onnx = results.get("tf2onnx", {"same_run": True})
+    apart = [] if onnx["same_run"] else [f"tf2onnx ran apart, on {onnx['hardware']['cpu']}."]
     return [
         compared("To an FP16 engine", "trt", "tf2onnx + build", onnx_route),
         compared("To an optimized model", "optimize", "freezing + Grappler", lambda row: row.get("grappler")),
-        *["The figures of tf2onnx come from a separate run."] * is_apart,
+        *apart,
     ]
 
 
@@ -202,10 +203,25 @@ def _scaling(results: Results) -> list[str]:
     ]
 
 
+def _segmentation(results: Results) -> list[str]:
+    lines = [
+        [
+            f"{row['shape']}, {row['size']:,}" + "".join(f", without {op}" for op in row["excluded"]),
+            f"{row['engines']:,}",
+            _figure(row["cpu_seconds"]),
+            _figure(row["times_the_previous"], 1),
+        ]
+        for row in results["rows"]
+        if "times_the_previous" in row
+    ]
+    return [_table(["Shape, nodes", "engines", "CPU s", "times a tenth of the nodes"], lines)]
+
+
 _SECTIONS: dict[str, Callable[[Results], list[str]]] = {
     "gpu_latency": _gpu_latency,
     "conversion": _conversion,
     "cpu_latency": _cpu_latency,
     "optimizer_speed": _optimizer_speed,
     "scaling": _scaling,
+    "segmentation": _segmentation,
 }
