@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 from bindings.tensorflow import library
 
@@ -22,7 +23,21 @@ def knows_op(op: str) -> bool:
     return importlib.import_module("tensorflow.python.framework.op_def_registry").get(op) is not None
 
 
+def _context() -> Any:
+    return importlib.import_module("tensorflow.python.eager.context")
+
+
+def finish_eager_call() -> None:
+    """Makes the last call synchronous, and raises its error.
+
+    TensorFlow 2.17 holds the interpreter's lock while it waits for the shape of a pending tensor, so a
+    callback queued before that tensor would never run.
+    """
+    if library().executing_eagerly() and _context().is_async():
+        _context().async_wait()
+
+
 def wait_for_pending_ops() -> None:
     """Waits for what asynchronous eager execution still has queued."""
     with contextlib.suppress(library().errors.OpError):
-        importlib.import_module("tensorflow.python.eager.context").async_wait()
+        _context().async_wait()

@@ -1,6 +1,5 @@
 """A model loaded into stock TensorFlow, with its engines and plugins called through Python."""
 
-import atexit
 import functools
 import os
 import tempfile
@@ -21,7 +20,7 @@ from passes.ir.node import FED
 from passes.trt.engine_node import ATTACHMENTS_ATTR, ENGINE_ATTR
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
-from passes.trt.serving import hooks
+from passes.trt.serving import hooks, shutdown
 from passes.trt.serving.cache import Services
 from passes.trt.serving.program import Accelerated, Program, needed_nodes
 from passes.trt.serving.statistics import Fallback, FallbackError
@@ -115,17 +114,17 @@ class InTensorFlow:
 
     def _token(self, callback: Callable[..., list[Any]]) -> str:
         """The name by which a PyFunc node calls it."""
-        errors = self._errors
+        tf = tensorflow.library()
+        errors, callbacks = self._errors, shutdown.callbacks()
 
         def remembering_errors(*inputs: Any) -> list[Any]:
             try:
-                return callback(*inputs)
+                with callbacks.running():
+                    return callback(*inputs)
             except GraphpassError as error:
                 errors.append(type(error)(*error.args))  # Without the traceback, which holds arrays.
                 raise
 
-        tf = tensorflow.library()
-        _finish_before_exit()
         with tf.Graph().as_default() as holder:
             tf.numpy_function(remembering_errors, [], [])
         self._kept.append(holder)
@@ -178,12 +177,6 @@ def _run_reference(plugin: PluginNode, *inputs: Any) -> list[Any]:
         return plugin.on_host([np.asarray(array) for array in inputs])
     except Unsupported as error:
         raise FallbackError(f"node {plugin.name!r}: TensorFlow has no such op, and {error}") from error
-
-
-@functools.cache
-def _finish_before_exit() -> None:
-    """A callback that TensorFlow starts while Python shuts down never gets the interpreter's lock."""
-    atexit.register(tensorflow_calls.wait_for_pending_ops)
 
 
 def _give_resources_private_names(graph: Graph) -> None:

@@ -35,6 +35,9 @@ class ServedSignature:
     gives NumPy arrays. `needs_tensorflow` says why TensorFlow runs it, and is None if it does not.
     """
 
+    # Tells AutoGraph to call it as it is, inside a tf.function.
+    autograph_info__ = None
+
     def __init__(
         self,
         key: str,
@@ -165,6 +168,7 @@ class ServedSignature:
         }
         try:
             results = dict(function(**tensors))
+            tensorflow_calls.finish_eager_call()
         except tf.errors.OpError as error:
             if (original := self._in_tensorflow.original_error(error.message)) is None:
                 raise

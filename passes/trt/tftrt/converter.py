@@ -218,6 +218,9 @@ class _Conversion:
 class ConvertedFunction:
     """Takes the inputs by name, or in the order of their names, and gives a dict of TensorFlow tensors."""
 
+    # Tells AutoGraph to call it as it is, inside a tf.function.
+    autograph_info__ = None
+
     def __init__(self, conversion: _Conversion) -> None:
         self._conversion = conversion
 

@@ -3,7 +3,6 @@
 from passes.formats.editing import copy_function
 from passes.ir import DType, Function, FunctionRef, GraphpassError, Node, ShapeAttr
 from passes.ops import infer_shapes
-from passes.trt.digest import segment_digest
 from passes.trt.network.registry import require
 from passes.trt.settings import EngineSettings
 from passes.trt.tftrt.segments import ENGINE_OP
@@ -48,8 +47,9 @@ def write_tftrt_node(call: Node, settings: EngineSettings) -> str:
     """Turn the call of a segment into a TRTEngineOp, and return its name."""
     graph, model = call.graph, call.graph.model
     segment = model.functions[call.attr("f").name]
-    # All the models of a process find their engines in one table, by the names of their nodes.
-    name = graph.unique_name(f"{ENGINE_OP}_{segment.name.split('_')[2]}_{segment_digest(segment)[:12]}")
+    # The digest stays in the name, by which all the models of a process find their engines in one table.
+    number, digest = segment.name.split("_")[-2:]
+    name = graph.unique_name(f"{ENGINE_OP}_{number}_{digest}")
     function = _as_native_segment(segment, f"{name}_native_segment")
     infer_shapes(function)
     attrs = {

@@ -107,19 +107,27 @@ def test_a_mixed_model_falls_back_and_an_unconverted_one_just_runs(mixed):
 
 
 EXIT_WHILE_BUSY = """
-import sys
+import sys, time
 import passes
 from passes.testing.backend import InterpreterBackend
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-served = passes.trt.load(sys.argv[1], backend=InterpreterBackend(), strict=True)
+class Slow(InterpreterBackend):
+    def job(self):
+        time.sleep(0.02)
+        return super().job()
+
+served = passes.trt.load(sys.argv[1], backend=Slow(), strict=True)
 signature = served.signatures["serving_default"]
 data = tf.data.Dataset.from_tensors([["bee"]]).repeat().map(lambda words: signature(words=words)["scores"])
-batches = iter(data.prefetch(1000))
+ant = tf.constant([["ant"]])
+traced = tf.function(lambda: signature(words=ant)).get_concrete_function()
+batches = iter(data.prefetch(50))
 next(batches)
 context.set_execution_mode(context.ASYNC)
-results = [signature(words=tf.constant([["ant"]])) for _ in range(20)]
+results = [signature(words=tf.constant([["ant"]])) for _ in range(2)]
+results += [traced() for _ in range(5)]
 print(served.statistics.engine_calls > 0)
 """
 
@@ -128,6 +136,7 @@ def test_the_process_exits_cleanly_with_calls_in_flight(mixed):
     command = [sys.executable, "-c", EXIT_WHILE_BUSY, mixed[1]]
     finished = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (finished.returncode, finished.stdout) == (0, "True\n"), finished.stderr
+    assert "AutoGraph" not in finished.stderr
 
 
 def fail_with(error):
