@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from passes.ir import Function, Graph, Model, Node, is_pure
-from passes.ir.guards import guard_of
+from passes.ir.guards import guard_of, refresh_guards
 from passes.ir.node import FED
 from passes.ir.semantics import CONTROL_FLOW, CONTROL_RET, INERT, MERGE, PLACEHOLDER, SWITCH, is_protected
 from passes.manager import Context, register_pass
@@ -26,6 +26,7 @@ def simplify_control(model: Model, context: Context) -> None:
     Example: with `a -> b -> c`, a control edge from `a` to `c` goes.
     """
     for graph in model.graphs:
+        refresh_guards(graph)
         if any(node.control_inputs for node in graph):
             _drop_inert_edges(graph, context)
             _drop_implied_edges(graph, context)

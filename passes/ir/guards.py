@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from passes.ir.semantics import ENTER, EXIT, INERT, MERGE, NEXT_ITERATION, SWITCH, has_effects, is_protected
@@ -85,6 +86,13 @@ def forget_guards(node: Node) -> None:
         if current._guard is not None:
             current._guard = None
             stack += current.successors
+
+
+def refresh_guards(nodes: Iterable[Node]) -> None:
+    """Drop the flags that may have outlived the edges which set them. `nodes` must be a whole graph."""
+    for node in nodes:
+        if node._guard is not None and node._guard is not UNGUARDED:
+            forget_guards(node)
 
 
 def note_new_dependency(node: Node, source: Node) -> None:

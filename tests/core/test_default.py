@@ -281,3 +281,12 @@ def test_a_fetched_tensor_keeps_its_value(label, function):
     graph = trace(function, INPUTS)
     graph.outputs.append("kept:0")
     graph.rewrite("default", rtol=1e-6)
+
+
+def test_an_edge_that_mattered_only_for_a_removed_branch_goes_in_the_same_run():
+    def program(n):
+        return raw.OnesLike(x=tf.cond(tf.constant(True), lambda: tf.constant(7), lambda: n)) + n
+
+    with v1_control_flow():
+        graph = trace(program, INPUTS)
+    assert not any(node.control_inputs for node in graph.rewrite("default").model.graph)

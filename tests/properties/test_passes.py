@@ -90,7 +90,8 @@ def test_the_default_pipeline_keeps_results_and_is_deterministic_and_idempotent(
 @given(graphs(), st.data())
 def test_any_tensor_may_be_fetched_or_fed(graph, data):
     model = graph.load()
-    plain = [node for node in model.graph if not (guard_of(node).conditional or guard_of(node).frames)]
+    # Feeding what follows an effect would cut the edges that order the effects.
+    plain = [node for node in model.graph if not guard_of(node).matters]
     values = [v for node in plain for v in node.outputs if v.uses and v.dtype.has_numpy and not v.is_ref]
     # A read of a reference variable shows later writes.
     assume(values and not model.graph.find("VariableV2"))
