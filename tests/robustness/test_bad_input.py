@@ -54,7 +54,9 @@ BAD_FILES = {
     "N=0.*at least 1": f'node {{ name: "y" op: "AddN" {FLOAT} attr {{ key: "N" value {{ i: 0 }} }} }}',
     "'y'.*lacks the attribute 'T'": RELU.replace(FLOAT, ""),
     "attribute 'T' that is not of type type": RELU.replace(FLOAT, 'attr { key: "T" value { i: 1 } }'),
-    "'_output_shapes' that is not": RELU.replace(FLOAT, FLOAT + 'attr { key: "_output_shapes" value {} }'),
+    "'_output_shapes' that is not": RELU.replace(
+        FLOAT, FLOAT + 'attr { key: "_output_shapes" value { i: 1 } }'
+    ),
 }
 
 
