@@ -158,6 +158,17 @@ case("MatrixSetDiag")(lambda d: [d.floats(2, d.int(2, 3), 3), d.floats(2, d.int(
 case("DiagPart")(lambda d: [d.floats(*d.sizes(d.int(1, 2)) * 2)])
 
 
+@case("MatrixDiagV2 MatrixDiagV3 MatrixDiagPartV2 MatrixDiagPartV3 MatrixSetDiagV2 MatrixSetDiagV3")
+def offset_diagonal(d):
+    offset, padding = np.int32(d.chance(0.2)), np.float32(d.int(0, 1))
+    if "Set" in d.op:
+        return [d.floats(2, d.int(2, 3), 3), d.floats(2, d.int(2, 3)), offset]
+    if "Part" in d.op:
+        return [d.floats(*d.sizes(d.int(2, 3))), offset, padding]
+    rows = np.int32(4 if d.chance(0.2) else -1)
+    return [d.floats(*d.sizes(d.int(1, 2))), offset, rows, np.int32(-1), padding]
+
+
 @case("Cholesky MatrixInverse MatrixDeterminant LogMatrixDeterminant MatrixSolve MatrixTriangularSolve")
 def square(d):
     batch, size = d.sizes(d.int(0, 1)), d.int(1, 3)

@@ -8,7 +8,7 @@ from passes.ir import Array, Node
 from passes.ops.einsum import parse_equation
 from passes.ops.numerics import MAX_MULTIPLICATIONS, add_up, approximate_kernel, scalar, zero
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
-from passes.ops.sizes import Size, broadcast_shapes, same_shape, same_size, shape_of, with_rank
+from passes.ops.sizes import Size, broadcast_shapes, known_int, same_shape, same_size, shape_of, with_rank
 
 _BATCHED = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
@@ -96,37 +96,49 @@ def band_part(node: Node, x: Array, lower: Array, upper: Array) -> Array:
     )
 
 
-@shape_rule("MatrixDiag")
+def _require_main_diagonal(node: Node) -> None:
+    """The later versions of the diagonal ops take an offset, which is nearly always 0."""
+    require(len(node.inputs) == 1 or known_int(node.inputs[1]) == 0, "the diagonal may not be the main one")
+
+
+@shape_rule("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def matrix_diag_shape(node: Node) -> PartialShape:
+    _require_main_diagonal(node)
+    require(all(known_int(size) == -1 for size in node.inputs[2:4]), "the matrix may not be square")
     sizes = shape_of(node.inputs[0])
     return (*sizes, sizes[-1])
 
 
-@kernel("MatrixDiag")
-def matrix_diag(node: Node, x: Array) -> Array:
+@kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+def matrix_diag(node: Node, x: Array, *settings: Array) -> Array:
     require(x.size, "the operand is empty")
-    return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], zero(x.dtype))
+    require([scalar(each) for each in settings[:3]] in ([], [0, -1, -1]), "it is no square's main diagonal")
+    padding = settings[3].reshape(()) if settings else zero(x.dtype)
+    return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], padding)
 
 
-@kernel("MatrixSetDiag")
-def matrix_set_diag(node: Node, x: Array, diagonal: Array) -> Array:
+@kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+def matrix_set_diag(node: Node, x: Array, diagonal: Array, offset: Array | None = None) -> Array:
+    require(offset is None or scalar(offset) == 0, "the diagonal is not the main one")
     require(x.size and diagonal.shape == x.diagonal(0, -2, -1).shape, "the diagonal has the wrong shape")
     result, positions = x.copy(), np.arange(diagonal.shape[-1])
     result[..., positions, positions] = diagonal
     return result
 
 
-@shape_rule("MatrixDiagPart")
+@shape_rule("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def matrix_diag_part_shape(node: Node) -> PartialShape:
+    _require_main_diagonal(node)
     *batch, rows, columns = shape_of(node.inputs[0])
     if isinstance(rows, int) and isinstance(columns, int):
         return (*batch, min(rows, columns))
     return (*batch, rows if rows == columns else None)
 
 
-@kernel("MatrixDiagPart")
-def matrix_diag_part(node: Node, x: Array) -> Array:
+@kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+def matrix_diag_part(node: Node, x: Array, *settings: Array) -> Array:
     require(x.size, "the operand is empty")
+    require(not settings or scalar(settings[0]) == 0, "the diagonal is not the main one")
     return x.diagonal(0, -2, -1)
 
 
