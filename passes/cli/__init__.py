@@ -1,5 +1,7 @@
 """The `graphpass` command. Each command imports what it needs when it runs, so that help is instant."""
 
+import atexit
+import gc
 import sys
 import traceback
 import warnings
@@ -11,10 +13,15 @@ from passes.cli.app import build_app
 __all__ = ["main"]
 
 _BAD_INPUT, _BUG = 2, 3
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
+    if arguments is None:
+        # Walking modules and graphs for cycles, on the way and at exit, takes a sixth of a small conversion.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: terminal.complain(f"warning: {message}")
