@@ -106,7 +106,9 @@ def _scaling(results: Results) -> Figure:
     figure = Figure((_WIDTH_INCHES, 3.3), layout="constrained")
     figure.suptitle("CPU seconds by the number of nodes", x=0.005, ha="left", fontsize=11.5, weight="bold")
     lines: dict[str, Any] = {}
-    for shape, axes in zip(shapes, figure.subplots(1, len(shapes), sharey=True, squeeze=False)[0]):
+    for shape, axes in zip(
+        shapes, figure.subplots(1, len(shapes), sharex=True, sharey=True, squeeze=False)[0]
+    ):
         rows = [row for row in results["rows"] if row["shape"] == shape]
         for label, colour in (("graphpass", _OURS), ("Grappler", _PEER)):
             runs = {row["size"]: row.get(label.lower(), {}) for row in rows}
