@@ -9,6 +9,7 @@ import passes
 from passes.testing.network import evaluate
 from passes.trt.build import translate
 from passes.trt.engine_node import find_engines
+from passes.trt.fusions.ops import BIASED
 from passes.trt.settings import EngineSettings
 from passes.trt.specialize import specialize
 from passes.trt.substitute import Segment, extract_function
@@ -62,8 +63,12 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
+def convolutions(engine):
+    return [node for node in engine.function.sorted_nodes() if node.op in ("Conv2D", BIASED["Conv2D"])]
+
+
 def kernels(engine):
-    return [node.inputs[1].shape for node in engine.function.sorted_nodes() if node.op == "Conv2D"]
+    return [node.inputs[1].shape for node in convolutions(engine)]
 
 
 def conv(x, size, outputs, stride=1, padding="SAME", has_bias=True, seed=0):

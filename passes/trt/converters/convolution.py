@@ -8,12 +8,13 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ops import windows
 from passes.trt.converters.windows import Window
+from passes.trt.fusions.ops import BIASED
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import Arithmetic, converter, require
 
 
-@converter("Conv2D", "Conv3D", arithmetic=Arithmetic.PRODUCT)
+@converter("Conv2D", "Conv3D", BIASED["Conv2D"], arithmetic=Arithmetic.PRODUCT)
 def convolution(net: Net, node: Node, x: Operand, kernel: Operand, bias: Operand | None = None) -> Operand:
     window = _window(node, x, kernel)
     per_group = kernel.static_size(-2, "the filter's shape")
@@ -24,7 +25,7 @@ def convolution(net: Net, node: Node, x: Operand, kernel: Operand, bias: Operand
     )
 
 
-@converter("DepthwiseConv2dNative", arithmetic=Arithmetic.PRODUCT)
+@converter("DepthwiseConv2dNative", BIASED["DepthwiseConv2dNative"], arithmetic=Arithmetic.PRODUCT)
 def depthwise(net: Net, node: Node, x: Operand, kernel: Operand, bias: Operand | None = None) -> Operand:
     window = _window(node, x, kernel)
     channels = kernel.static_size(-2, "the filter's shape")

@@ -39,4 +39,5 @@ FUSIONS: list[list[Rule]] = [
         splitting.split_deep_convolution,
         splitting.split_deep_product,
     ],
+    [convolutions.bias_in_convolution],
 ]

@@ -1,11 +1,12 @@
-"""Convolutions in the shapes that tensor cores like: no separate padding, channels in eights."""
+"""Convolutions in the shapes that tensor cores like: no separate padding or bias, channels in eights."""
 
 import numpy as np
 
-from passes.ir import Array, Value
+from passes.ir import Array, Node, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Declined, Op, Outcome, rule
 from passes.trt.converters.windows import Window
+from passes.trt.fusions.ops import BIASED, WINDOW_ATTRS
 
 # Tensor cores read this many half-precision channels at once.
 _CHANNEL_MULTIPLE = 8
@@ -90,3 +91,15 @@ def _to_blocks(kernel: Array, block: int) -> Array:
 
 def _padded(build: Builder, x: Value, after: list[int]) -> Value:
     return build.op("Pad", x, build.constant([[0, amount] for amount in after])) if any(after) else x
+
+
+@rule(Op("BiasAdd|Add|AddV2", Op("|".join(BIASED), name="convolution", single_use=True), Const("bias")))
+def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outcome:
+    """A layer always has a bias, so that one added afterwards would cost a kernel of its own."""
+    shape, data_format = convolution.output.shape, convolution.attr("data_format")
+    if build.node.attr("data_format", "NHWC") != data_format or not shape:
+        return None
+    if bias.shape != (shape[data_format.index("C")],):
+        return None
+    attrs = {name: convolution.attr(name) for name in WINDOW_ATTRS}
+    return build.op(BIASED[convolution.op], *convolution.inputs, build.constant(bias), **attrs)

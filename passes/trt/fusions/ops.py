@@ -2,14 +2,27 @@
 
 from passes.ir import Node
 from passes.ir.opdefs import define_private_op
+from passes.ops.families.neural import convolution_shape, depthwise_shape
 from passes.ops.registry import PartialShape, shape_rule
 
 # (x - mean) / sqrt(variance + epsilon) * scale + shift, with the moments taken over `axes`.
 NORMALIZE = "_EngineNormalize"
 GELU = "_EngineGelu"
+# Each convolution with its bias as a third input.
+BIASED = {"Conv2D": "_EngineConv2D", "DepthwiseConv2dNative": "_EngineDepthwise"}
 
 define_private_op(NORMALIZE, ["x", "scale", "shift"], {"axes": "list(int)", "epsilon": "float"})
 define_private_op(GELU, ["x"], {"approximate": "bool"})
+WINDOW_ATTRS = {
+    "strides": "list(int)",
+    "dilations": "list(int)",
+    "padding": "string",
+    "explicit_paddings": "list(int)",
+    "data_format": "string",
+}
+for _plain, _rule in (("Conv2D", convolution_shape), ("DepthwiseConv2dNative", depthwise_shape)):
+    define_private_op(BIASED[_plain], ["x", "kernel", "bias"], WINDOW_ATTRS)
+    shape_rule(BIASED[_plain])(_rule)
 
 
 @shape_rule(NORMALIZE, GELU)

@@ -81,3 +81,25 @@ def test_padding_of_the_batch_stays():
 )
 def test_padded_convolutions_match_tensorflow(amounts, padding, stride, is_depthwise):
     padded_convolution([[0, 0], amounts[:2], amounts[2:], [0, 0]], padding, stride, is_depthwise)
+
+
+def biased(bias_shape, add=tf.add, is_depthwise=False, is_shared=False):
+    def layer(x):
+        convolve = tf.nn.depthwise_conv2d if is_depthwise else tf.nn.conv2d
+        y = convolve(x, normal(2, 2, 4, 1 if is_depthwise else 4), [1, 1, 1, 1], "SAME")
+        return [add(y, normal(*bias_shape)), *[tf.tanh(y)] * is_shared]
+
+    return WholeEngine(Traced(layer, x=normal(1, 4, 4, 4)), pipeline="prune").check()
+
+
+def test_a_convolution_adds_its_own_bias():
+    assert biased([4], tf.nn.bias_add).ops["BiasAdd"] == biased([4], is_depthwise=True).ops["AddV2"] == 0
+
+
+def test_a_term_along_another_axis_or_a_shared_result_is_added_afterwards():
+    assert biased([4, 1]).ops["AddV2"] == biased([4], is_shared=True).ops["AddV2"] == 1
+
+
+@given(st.sampled_from([[4], [1], [4, 1], [1, 1, 1, 4]]), st.booleans(), st.booleans())
+def test_biases_match_tensorflow(shape, is_depthwise, is_shared):
+    biased(shape, is_depthwise=is_depthwise, is_shared=is_shared)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.graphs import Traced
-from tests.trt.engines import WholeEngine, conv, normal
+from tests.trt.engines import WholeEngine, conv, convolutions, normal
 
 
 def stage(size=(6, 6), kernel=3, padding="SAME", strides=(2, 2), is_output=False):
@@ -14,7 +14,7 @@ def stage(size=(6, 6), kernel=3, padding="SAME", strides=(2, 2), is_output=False
         return [*reduced, residual] if is_output else reduced
 
     engine = WholeEngine(Traced(blocks, x=normal(16, *size, 8))).check()
-    return [node.attr("strides")[1] for node in engine.function.sorted_nodes() if node.op == "Conv2D"]
+    return [node.attr("strides")[1] for node in convolutions(engine)]
 
 
 def test_the_stride_moves_to_the_first_convolution():
