@@ -161,7 +161,7 @@ class KerasTwoLayer(tf.Module):
 
     def call(self, x, training):
         if training:
-            self.mean.assign(self.mean * 0.9)
+            self.mean.assign_sub(self.mean * 0.1)
         return (self.inner.call(x, training) if self.inner else x) @ self.mean
 
 

@@ -124,9 +124,10 @@ class ObjectGraph:
         nodes = self.proto.nodes
         for node in nodes:
             retain(node.function.concrete_functions, lambda name: name not in names)
-        for node in nodes:
+        # A trace may also be an object, which its function holds and depends on.
+        for references in (each for node in nodes for each in (node.children, node.dependencies)):
             retain(
-                node.children,
+                references,
                 lambda child: nodes[child.node_id].bare_concrete_function.concrete_function_name not in names,
             )
 
