@@ -15,6 +15,7 @@ from benchmarks.measure import write_results
 from benchmarks.peers.runner import Task
 from benchmarks.zoo.catalog import ZOO, select
 from benchmarks.zoo.exported import TOLERANCES, Exported
+from passes.trt.fusions import FUSIONS
 
 PEERS = {
     "graphpass": "benchmarks.peers.engines:graphpass",
@@ -69,6 +70,8 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=25, help="calls in each round")
     parser.add_argument("--layers", action="store_true", help="also record the time of each fused layer")
+    fusions = sorted({each.name for rules in FUSIONS for each in rules})
+    parser.add_argument("--without", choices=fusions, metavar="FUSION", help="leave out one of: %(choices)s")
     parser.add_argument("--jobs", type=int, default=24, help="builds at once; 1 lets XLA tune on an idle GPU")
     parser.add_argument("--timeout", type=float, default=240, help="seconds for each build")
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu_latency.json"))
@@ -79,7 +82,9 @@ def main() -> None:
     arguments = _arguments()
     field: dict[tuple[str, int], dict[str, Contestant]] = {}
     for name, batch in parse_rows(arguments.rows):
-        task = Task(Exported(arguments.folder, name), batch, arguments.onnx, arguments.layers)
+        task = Task(
+            Exported(arguments.folder, name), batch, arguments.onnx, arguments.layers, arguments.without
+        )
         field[name, batch] = {
             peer: Contestant(
                 PEERS[peer],

@@ -8,8 +8,11 @@ from typing import Any
 import passes
 import passes.trt
 from benchmarks.peers.runner import Runner, Task
+from passes.trt.arithmetic import operation_count
 from passes.trt.engine_node import find_engines
+from passes.trt.fusions import FUSIONS
 from passes.trt.runtime import Engine
+from passes.trt.specialize import specialize
 
 _OVERHEAD_PAIRS = 200
 
@@ -20,7 +23,7 @@ def _overhead_microseconds(call: Callable[[], object], bare: Callable[[], object
     return round(1e6 * statistics.median(pairs), 1)
 
 
-def _runner(plan: Any, task: Task) -> Runner:
+def _runner(plan: Any, task: Task, **facts: float) -> Runner:
     engine = Engine(plan)
     on_host = task.inputs
     on_device = engine.queue.to_device(on_host)
@@ -31,6 +34,7 @@ def _runner(plan: Any, task: Task) -> Runner:
         return {
             "back_to_back_ms": round(bare.milliseconds(), 4),
             "overhead_us": _overhead_microseconds(lambda: engine(on_device), bare),
+            **facts,
             **layers,
         }
 
@@ -39,16 +43,22 @@ def _runner(plan: Any, task: Task) -> Runner:
     )
 
 
-def graphpass_plan(task: Task) -> Any:
+def convert(task: Task) -> tuple[Any, float]:
+    """The plan, and the billions of operations in a call of the model as TensorFlow has it."""
+    for rules in FUSIONS:  # Each contestant has a process of its own.
+        rules[:] = [each for each in rules if each.name != task.without]
     model = passes.load(task.model.saved_model)
     shapes = {task.model.info["input"]: [task.inputs.shape]}
     passes.trt.convert(model, precision="fp16", shapes=shapes, require_full=True)
     (engine,) = find_engines(model)
-    return engine.plans[0].read()
+    (plan,) = engine.plans
+    nodes = specialize(engine.function, plan.profile, fusions=()).body
+    return plan.read(), round(sum(map(operation_count, nodes)) / 1e9, 2)
 
 
 def graphpass(task: Task) -> Runner:
-    return _runner(graphpass_plan(task), task)
+    plan, gigaflop = convert(task)
+    return _runner(plan, task, gigaflop=gigaflop)
 
 
 def onnx(task: Task) -> Runner:

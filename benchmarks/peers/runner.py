@@ -18,6 +18,8 @@ class Task:
     batch: int
     onnx_folder: Path
     profile_layers: bool = False
+    # The name of a fusion that graphpass must do without.
+    without: str | None = None
 
     @property
     def inputs(self) -> NDArray[Any]:

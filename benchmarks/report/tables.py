@@ -14,6 +14,8 @@ PAGE = Path(__file__).parents[2] / "docs/performance.md"
 GPU_PEERS = {"graphpass": "graphpass", "onnx": "tf2onnx + TensorRT", "xla": "Keras on XLA"}
 
 _SECTION = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+# NVIDIA's figure for dense FP16 on the SXM forms of the H100 and the H200.
+_PEAK_TERAFLOPS = 989
 _WITHOUT_CHART = ("segmentation",)
 _SHOWN_VERSIONS = ("python", "tensorflow", "tensorrt", "tensorrt-rtx", "tf2onnx")
 
@@ -97,6 +99,22 @@ def _gpu_latency(results: Results) -> list[str]:
         headings = [f"ms, {mode} to {mode}", "graphpass", "its p99"]
         headings += [cell for name in list(GPU_PEERS.values())[1:] for cell in (name, "ratio")]
         tables.append(_table(headings, [*lines, ["geometric mean", "", "", *means]]))
+    work = [
+        (row, _at(row, "graphpass", "gigaflop"), _at(row, "graphpass", "back_to_back_ms")) for row in rows
+    ]
+    rates = [
+        [
+            f"{row['model']}, batch {row['batch']}",
+            _figure(gigaflop, 1),
+            _figure(gigaflop / ms, 0),
+            f"{gigaflop / ms / _PEAK_TERAFLOPS:.1%}",
+        ]
+        for row, gigaflop, ms in work
+        if gigaflop and ms
+    ]
+    if rates:
+        headings = ["Launched back to back", "GFLOP", "TFLOP/s", f"share of {_PEAK_TERAFLOPS}"]
+        tables.append(_table(headings, rates))
     if added := [value for row in rows if (value := _at(row, "graphpass", "overhead_us")) is not None]:
         tables.append(
             f"The runtime adds {min(added):.0f} to {max(added):.0f} microseconds to a device-resident call, "
@@ -117,7 +135,8 @@ def _conversion(results: Results) -> list[str]:
         return _table([task, *headings], lines)
 
     onnx = results.get("tf2onnx", {"same_run": True})
-    apart = [] if onnx["same_run"] else [f"tf2onnx ran apart, on {onnx['hardware']['cpu']}."]
+    caveat = "tf2onnx was measured in another run, on {cpu}, so the ratios of time are only rough."
+    apart = [] if onnx["same_run"] else [caveat.format(**onnx["hardware"])]
     return [
         compared("To an FP16 engine", "trt", "tf2onnx + build", onnx_route),
         compared("To an optimized model", "optimize", "freezing + Grappler", lambda row: row.get("grappler")),
