@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ from passes.trt.settings import EngineSettings
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
+_MAX_UNROLLED = 7
 _EXACT: dict[str, np.ufunc] = {
     "SUM": np.add,
     "SUB": np.subtract,
@@ -304,9 +307,27 @@ class Net(Layers):
         axes = [x.axis(axis) for axis in axes]
         if not axes:
             return x
+        if self.unrolls(x, axes):
+            result = self._unrolled(operation, x, axes)
+            return result if keep_dims else self.squeeze(result, axes)
         kind = getattr(self.trt.ReduceOperation, operation)
         layer = self.add("reduce", self.held(x), kind, self.axes_mask(x, axes), keep_dims)
         return self.result(layer, x.layout if keep_dims else _without(x.layout, axes))
+
+    def unrolls(self, x: Operand, axes: Sequence[int]) -> bool:
+        """Whether so few elements are combined that no reducing layer may do it.
+
+        TensorRT-RTX 1.4 computes such a layer wrongly once it fuses it with a later reduction.
+        """
+        return 0 < math.prod(x.shape[axis] or 0 for axis in axes) <= _MAX_UNROLLED
+
+    def _unrolled(self, operation: str, x: Operand, axes: Sequence[int]) -> Operand:
+        combine = functools.partial(self.binary, "SUM" if operation == "AVG" else operation)
+        total = self.cast(x, np.float32) if x.is_floating else x
+        counts = [x.static_size(axis, "a reduced size") for axis in axes]
+        for axis, count in zip(axes, counts):
+            total = functools.reduce(combine, [self.slice_axis(total, axis, at, 1) for at in range(count)])
+        return self.cast(total / math.prod(counts) if operation == "AVG" else total, x.dtype)
 
     def axes_mask(self, x: Operand, axes: Sequence[int]) -> int:
         """TensorRT's bit mask for axes of `held(x)`."""

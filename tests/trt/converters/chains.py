@@ -284,7 +284,7 @@ def _epilogues(c):
 def _reductions(c):
     """Along one axis and then another, which TensorRT makes one kernel."""
     rows = c.choice([[8], [8], [3], [49], [8, 8]])
-    x = c.input([c.batch, *rows, c.choice([2, 3, 3, 8, 64, 768])], [0] * c.is_dynamic)
+    x = c.input([c.batch, *rows, c.choice([*range(2, 18), 21, 33, 64, 768])], [0] * c.is_dynamic)
     middle = [_any_of(with_a_constant)] * c.flip()
     return x, [_any_of(normalization, normalization, softmax), *middle, _any_of(reduction)]
 

@@ -36,9 +36,11 @@ def infinite(d, op):
     return raw(op, d.fed([_SPECIAL[1:]]))
 
 
-@cases("Max", "Min", count=1)
+@cases("Max", "Min", count=2)
 def rows_not_finite(d, op):
-    return raw(op, d.fed([np.float32([[1, np.nan, 2], [-np.inf] * 3, [np.inf] * 3])]), 1)
+    return raw(
+        op, d.fed([np.tile(np.float32([[1, np.nan, 2], [-np.inf] * 3, [np.inf] * 3]), d.cycle(1, 3))]), 1
+    )
 
 
 @cases("Mul", "Sub", "RealDiv", count=1)
@@ -48,9 +50,10 @@ def cancelling(d, op):
     return raw(op, x, 0.0 if op == "Mul" else x)
 
 
-@cases("Softmax", "LogSoftmax", count=1)
+@cases("Softmax", "LogSoftmax", count=2)
 def masked(d, op):
-    return raw(op, d.fed([np.float32([[1, -np.inf, 2], [-1e9, -1e9, -1e9], [3e38, 0, -1]])]))
+    rows = np.float32([[1, -np.inf, 2], [-1e9, -1e9, -1e9], [3e38, 0, -1]])
+    return raw(op, d.fed([np.tile(rows, d.cycle(1, 3))]))
 
 
 def _large(d, shape):
@@ -66,7 +69,8 @@ def large_pairs(d, op):
 
 @cases("Sum", "Mean", "Max", "Min", "ArgMax", "ArgMin", "Cumsum", "TopKV2", count=2)
 def large_rows(d, op):
-    return raw(op, _large(d, [4, 3]), 1)
+    x = _large(d, [4, 3])
+    return raw(op, x, 1), raw(op, tf.concat([x, -x, x], 1), 1)
 
 
 @cases("Abs", "Neg", "Sign", "Relu", count=2)

@@ -17,6 +17,18 @@ def reduce(d, op):
     return raw(op, x, d.integers(d.axes(len(shape), low=d.number != 2)), d.flip())
 
 
+@cases("Sum", "Prod", "Mean", "Max", "Min", "Softmax", count=2)
+def long_rows(d, op):
+    """A few elements are combined without TensorRT's reducing layers."""
+    x = d.tensor([d.size(), 12], among=[-1, 1, 1, 0.5, 2])
+    return raw(op, x) if op == "Softmax" else raw(op, x, 1)
+
+
+@cases("Softmax", count=1)
+def few_classes_then_pooled(d, op):
+    return tf.reduce_mean(raw(op, d.tensor([2, 8, 3])), 1)
+
+
 @cases("L2Loss", count=3)
 def l2_loss(d, op):
     return raw(op, d.tensor(d.shape()))
