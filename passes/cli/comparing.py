@@ -24,7 +24,7 @@ from passes.verify.inputs import seeded_trials
 from passes.verify.native import as_objects, has_objects, is_saved_model, native
 from passes.verify.pairing import pair
 from passes.verify.subject import Rejected, Result, Subject, Trial
-from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance
+from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, mixed_precision
 
 FAILED = 1
 
@@ -71,18 +71,23 @@ def compare_sources(
     for model in restored:
         Pipeline.parse("restore-tftrt").run(model)
     reference = native(first, first_folder)
-    comparison = compared(reference, native(second, second_folder), tolerance)
+    own_precision, own_tolerance = mixed_precision(first) or ("fp32", None)
+    natively = tolerance or own_tolerance
+    comparison = compared(reference, native(second, second_folder), natively)
     if comparison.is_verified and has_objects(first) and has_objects(second):
-        again = compared(as_objects(first, first_folder), as_objects(second, second_folder), tolerance)
+        again = compared(as_objects(first, first_folder), as_objects(second, second_folder), natively)
         comparison = again if again.mismatch is not None else comparison
     if comparison.is_verified and (engines := find_engines(second)):
         if (reason := why_no_gpu()) is not None:
             comparison.note(f"only the native path was compared, not the engines: {reason}")
         else:
             served = _Served(second)
-            loosest = Tolerance(max(ENGINE_TOLERANCES[engine.settings.precision] for engine in engines))
+            precisions = [own_precision, *(engine.settings.precision for engine in engines)]
+            loosest = Tolerance(max(ENGINE_TOLERANCES[name] for name in precisions))
             comparison = compared(reference, Subject(second, served), tolerance or loosest)
             comparison.note(f"through the engines: {served.statistics}")
+    if natively is not tolerance:
+        comparison.note(f"the original computes in {own_precision}, so all floats have that tolerance")
     if restored:
         comparison.note("TF-TRT's engines did not run: their subgraphs are compared")
     if left_out := [key for key in first.signatures if key not in keys]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passes.ir import Array, DType
+from passes.ir import Array, DType, Model
 from passes.ir.shape import format_shape
 
 
@@ -30,6 +30,17 @@ _BY_DTYPE = {
 }
 # Even float32 engines multiply in a 19-bit format.
 ENGINE_TOLERANCES = {"fp32": 5e-3, "fp16": 2e-2, "bf16": 1e-1, "int8": 2e-1}
+# Not casts, as weights that are merely stored in 16 bits add no rounding.
+_ARITHMETIC = ("AddV2", "BatchMatMulV2", "BiasAdd", "Conv2D", "Einsum", "MatMul", "Mul")
+
+
+def mixed_precision(model: Model) -> tuple[str, Tolerance] | None:
+    """The 16-bit precision in which a model itself computes, which bounds that of its float32 outputs."""
+    dtypes = {node.output.dtype for graph in model.graphs for node in graph.find(*_ARITHMETIC)}
+    for name, dtype in (("bf16", DType.BFLOAT16), ("fp16", DType.FLOAT16)):
+        if dtype in dtypes:
+            return name, _BY_DTYPE[dtype]
+    return None
 
 
 def difference(want: Array, got: Array, tolerance: Tolerance | None = None) -> str | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from bindings import tensorrt
 from passes.cli import comparing
@@ -35,6 +36,21 @@ def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch
     fallback = graphpass("run", "out", "--shape", "5x8x8x3", "--repeats", 0).out
     assert "the native path ran: " in fallback
     graphpass("run", "out", "--shape", "5x8x8x3", "--strict", code=2)
+
+
+def test_a_mixed_precision_model_is_verified_at_its_own_precision(graphpass, monkeypatch):
+    def network(x):
+        x = tf.cast(x, tf.bfloat16)
+        return tf.cast(tf.nn.softmax(tf.nn.gelu(x * 3 + 1) * 4), tf.float32)
+
+    module = tf.Module()
+    module.serve = tf.function(network, [tf.TensorSpec([4, 32], name="x")])
+    tf.saved_model.save(module, "mixed", module.serve)
+    monkeypatch.setattr(comparing, "why_no_gpu", lambda: None)
+    monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
+    out = graphpass("trt", "mixed", "-o", "out", "--verify").out
+    assert "engine calls" in out and "the original computes in bf16" in out
+    graphpass("verify", "mixed", "out", "--tolerance", "1e-4", code=1)
 
 
 def test_a_dry_run_gives_reasons_and_writes_nothing(graphpass, saved_model):
