@@ -37,6 +37,7 @@ SUMS = {
 }
 PRODUCTS = {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Conv3D", "Einsum", "MatMul"}
 DATA_DEPENDENT = """
+    DecodeJpeg DecodePng DecodeRaw
     DecodeWav DynamicPartition ListDiff NonMaxSuppressionV3 ParseExample SegmentSum SparseFillEmptyRows
     SparseSegmentSum StringSplit Unique UniqueWithCounts Where
 """

@@ -235,6 +235,11 @@ def bincount_shape(node: Node) -> PartialShape:
     return node.inputs[1].elements or (None,)
 
 
+@shape_rule("DenseBincount")
+def dense_bincount_shape(node: Node) -> PartialShape:
+    return (*shape_of(node.inputs[0])[:-1], *(node.inputs[1].elements or (None,)))
+
+
 @kernel("Bincount")
 def bincount(node: Node, values: Array, size: Array, weights: Array) -> Array:
     require(weights.size == 0 and scalar(size) >= 0 and values.size < 2**24, "there is no kernel for weights")
