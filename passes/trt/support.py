@@ -97,11 +97,11 @@ class SupportChecker:
             require(each.op not in self._exclude_ops and not is_named, "it is excluded")
         if self._vet is not None:
             self._vet(node)
-        converter_for(node)
         # A converter of an op unknown to stock TensorFlow vouches for that op.
         require(
             is_pure(node) or (node.definition is None and not node.callees), "it has state or side effects"
         )
+        converter_for(node)
         require(not guard_of(node).frames, "it is inside a TensorFlow 1 loop")
 
 

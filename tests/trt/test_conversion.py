@@ -31,6 +31,11 @@ def test_a_whole_graph_becomes_one_engine_with_a_plan():
     assert (report.engines[0].share, report.unconverted) == (1, [])
 
 
+def test_an_op_with_state_is_reported_as_such():
+    noisy = Traced(lambda x: block(x) + tf.random.uniform([2, 4]), x=X)
+    assert "it has state" in reasons(passes.trt.convert(noisy.load(), dry_run=True))["RandomUniform"]
+
+
 def test_an_op_without_a_converter_splits_the_graph_and_is_reported():
     _, report = convert(Traced(lambda x: block(unsupported(block(x))), x=X), dry_run=True)
     assert len(report.engines) == 2
