@@ -11,6 +11,7 @@ from passes.ir import DType, Node
 from passes.trt.converters.gathering import require_in_range
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
+from passes.trt.network.precision import FLOAT32, narrow_type
 from passes.trt.network.registry import ANY_TYPE, Arithmetic, Unsupported, converter, require
 
 
@@ -72,9 +73,20 @@ def stack(net: Net, node: Node, items: TensorList, element_shape: Operand) -> Op
 def read(net: Net, node: Node, items: TensorList, index: Operand, element_shape: Operand) -> Operand:
     stacked = items.contents(node.output.dtype)
     if index in items.trip_numbers:
-        return net.result(net.named(items.loop.add_iterator(net.tensor(stacked), 0, False)))
+        return _iterate(net, items.loop, stacked)
     require_in_range(index, stacked.shape[:1])
     return net.take(stacked, index, 0)
+
+
+def _iterate(net: Net, loop: Any, stacked: Operand) -> Operand:
+    def element_of(x: Operand) -> Operand:
+        return net.result(net.named(loop.add_iterator(net.tensor(x), 0, False)))
+
+    element, low = element_of(stacked), narrow_type(net.settings.precision)
+    if stacked.dtype == FLOAT32 != low:
+        # TensorRT-RTX 1.4 fails to build a loop that narrows the rows of a masked input, so narrow it whole.
+        element.casts[low] = element_of(net.cast(stacked, low))
+    return element
 
 
 @converter("TensorListSetItem", arithmetic=Arithmetic.NONE)
