@@ -6,6 +6,7 @@ from typing import Any
 
 from passes.core._library import function_in, functions_known_outside, is_marked
 from passes.core.prune import prune_graph
+from passes.formats.calls import first_argument
 from passes.ir import Function, Model, Node, Value
 from passes.ir.guards import guard_of
 from passes.ir.replace import hand_over
@@ -35,11 +36,6 @@ def functions_run_by(node: Node) -> list[Function] | None:
     counts = [len(each.result_nodes) for each in functions]
     wanted = [len(node.inputs), 1] if node.op in WHILE else [len(node.outputs)] * len(functions)
     return functions if takes and counts == wanted and counts[0] == len(node.outputs) else None
-
-
-def first_argument(node: Node) -> int:
-    """An If or Case takes its condition ahead of the arguments."""
-    return int(node.op in IF or node.op in CASE)
 
 
 def arguments_of(node: Node) -> Sequence[Value]:

@@ -1,27 +1,13 @@
-"""Finding a model's inputs by name, and following them into the functions that receive them."""
+"""Following a model's inputs into the functions that receive them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Function, GraphpassError, Model, Node, Value
-from passes.ir.errors import suggestion
 from passes.ir.semantics import WHILE
 
 _T = TypeVar("_T")
-
-
-def inputs_named(model: Model, name: str) -> list[Value]:
-    """The input with that key in each signature, or else the fed tensor of that name."""
-    graph = model.graph
-    tensors = [each.inputs[name] for each in model.signatures.values() if name in each.inputs]
-    tensors = tensors or [each for each in graph.inputs if each in (name, f"{name}:0")]
-    if not tensors:
-        keys = [key for each in model.signatures.values() for key in each.inputs]
-        known = [*keys, *(each.removesuffix(":0") for each in graph.inputs)]
-        hint = suggestion(name, known) or f" Its inputs are: {', '.join(dict.fromkeys(known)) or 'none'}."
-        raise GraphpassError(f"the model has no input {name!r}.{hint}")
-    return [graph.value(each) for each in dict.fromkeys(tensors)]
 
 
 def paired(inputs: Sequence[str], items: Sequence[_T], option: str) -> dict[str, _T]:

@@ -1,12 +1,12 @@
 """Keep one of several equal functions."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
 from passes.core._library import functions_known_outside, has_own_state, is_marked
 from passes.core.cse import attribute_key
+from passes.formats.calls import redirect
 from passes.ir import Function, FunctionRef, Model, Node
 from passes.ir.semantics import ARG, FUNCTIONAL, RETVAL, is_protected
 from passes.manager import Context, register_pass
@@ -41,7 +41,7 @@ def merge_functions(model: Model, context: Context) -> None:
             twin = first_with.setdefault(_key(function), name)
             if twin != name:
                 for node in callers[name]:
-                    _redirect(node, name, twin)
+                    redirect(node, name, twin)
                 model.remove_function(name)
                 context.fired("duplicate_function", name)
 
@@ -74,14 +74,3 @@ def _key(function: Function) -> Hashable:
 
 def _unlabelled(attrs: Any) -> Hashable:
     return frozenset(item for item in attrs.items() if item[0] not in _LABELS)
-
-
-def _redirect(node: Node, old: str, new: str) -> None:
-    def redirected(value: Any) -> Any:
-        is_old = isinstance(value, FunctionRef) and value.name == old
-        return dataclasses.replace(value, name=new) if is_old else value
-
-    for key, value in list(node.attrs.items()):
-        changed = tuple(map(redirected, value)) if type(value) is tuple else redirected(value)
-        if changed != value:
-            node.set_attr(key, changed)

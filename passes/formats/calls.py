@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from passes.ir import DType, Function, FunctionRef, Node, ShapeAttr, Value
-from passes.ir.semantics import CASE, FUNCTIONAL, IF, WHILE, is_protected
+from passes.ir.semantics import CALL, CASE, FUNCTIONAL, IF, WHILE, is_protected
 
 # TensorFlow swaps functions that implement one interface, so their signatures must stay alike.
 INTERFACE_ATTRS = ("api_implements", "api_preferred_device")
@@ -32,6 +32,11 @@ def called_functions(node: Node) -> list[Function]:
     called = [functions[name] for name in names if name in functions]
     fit = all(len(each.argument_nodes) == count for each in called)
     return called if fit and len(called) == len(names) else []
+
+
+def plain_callee(node: Node) -> Function | None:
+    """The function that a call op names, or that is itself the node's op."""
+    return node.graph.model.functions.get(node.attr("f").name if node.op in CALL else node.op)
 
 
 def is_swappable(function: Function) -> bool:

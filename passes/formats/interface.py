@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from passes.formats.editing import ancestors
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.formats.variables.uses import VARIABLE_OPS
-from passes.ir import DType, Graph, Model, Node, ShapeAttr, Signature, Value
+from passes.ir import DType, Graph, GraphpassError, Model, Node, ShapeAttr, Signature, Value
+from passes.ir.errors import suggestion
 from passes.ir.guards import guard_of
 from passes.ir.node import FED
 from passes.ir.semantics import CONTROL_FLOW, PLACEHOLDER
@@ -139,3 +140,16 @@ def _make_placeholders(graph: Graph, fed: Sequence[Value]) -> None:
             node.remove_control_input(source)
         graph.rewrite(node, "Placeholder", (), {"dtype": node.output.dtype, "shape": shape})
     graph.set_interface([value.name for value in fed], ())
+
+
+def inputs_named(model: Model, name: str) -> list[Value]:
+    """The input with that key in each signature, or else the fed tensor of that name."""
+    graph = model.graph
+    tensors = [each.inputs[name] for each in model.signatures.values() if name in each.inputs]
+    tensors = tensors or [each for each in graph.inputs if each in (name, f"{name}:0")]
+    if not tensors:
+        keys = [key for each in model.signatures.values() for key in each.inputs]
+        known = [*keys, *(each.removesuffix(":0") for each in graph.inputs)]
+        hint = suggestion(name, known) or f" Its inputs are: {', '.join(dict.fromkeys(known)) or 'none'}."
+        raise GraphpassError(f"the model has no input {name!r}.{hint}")
+    return [graph.value(each) for each in dict.fromkeys(tensors)]

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from passes.formats.interface import inputs_named
 from passes.ir import Function, Graph, GraphpassError, Model, Node, Shape, ShapeAttr, Value
-from passes.ir.errors import suggestion
 from passes.ir.semantics import CALL, PLACEHOLDER
 from passes.ir.shape import format_shape, static
 from passes.ops.inference import infer_node, infer_shapes
@@ -31,11 +31,13 @@ class Profiles:
 
 def read_scenarios(model: Model, shapes: Mapping[str, Sequence[Any]]) -> list[Scenario]:
     """Check the user's shapes. The n-th of every input go together; a lone one goes with all."""
+    if shapes:
+        infer_shapes(model.graph)
     listed: dict[str, list[ShapeRange]] = {}
     for name, entries in shapes.items():
         if not len(entries) or isinstance(entries[0], int | np.integer | None):
             entries = [entries]
-        for value in _inputs_named(model, name):
+        for value in inputs_named(model, name):
             listed[value.name] = [_checked_range(name, value, entry) for entry in entries]
     count = max(map(len, listed.values()), default=1)
     if any(len(ranges) not in (1, count) for ranges in listed.values()):
@@ -50,17 +52,6 @@ def declare_ranks(model: Model, scenarios: Sequence[Scenario]) -> None:
         ranks = {len(scenario[name][0]) for scenario in scenarios}
         if value.shape is None and value.node.op in PLACEHOLDER and len(ranks) == 1:
             value.node.set_attr("shape", ShapeAttr((None,) * ranks.pop()))
-
-
-def _inputs_named(model: Model, name: str) -> list[Value]:
-    graph = model.graph
-    infer_shapes(graph)
-    keyed = [each.inputs[name] for each in model.signatures.values() if name in each.inputs]
-    found = keyed or [tensor for tensor in graph.inputs if tensor in (name, f"{name}:0")]
-    if not found:
-        known = sorted({key for each in model.signatures.values() for key in each.inputs})
-        raise GraphpassError(f"the model has no input {name!r}; it has {known}.{suggestion(name, known)}")
-    return [graph.value(tensor) for tensor in found]
 
 
 def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> ShapeRange:

@@ -1,19 +1,10 @@
-"""Varints, Snappy, and a reader of bytes that never runs past their end."""
+"""Snappy, and a reader of bytes that never runs past their end."""
 
 Bytes = bytes | memoryview
 
 
 class DamageError(Exception):
     """The bytes are not what the format says. Whoever catches it knows the file's name."""
-
-
-def varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
 
 
 class Cursor:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bindings import MissingExtraError, tensorflow, tensorflow_eager
+from passes.formats.calls import plain_callee
 from passes.formats.editing import ancestors
 from passes.ir import Array, DType, Graph, GraphpassError, Model, Node, ShapeAttr, Value, is_pure
 from passes.ir.guards import guard_of
@@ -19,7 +20,7 @@ from passes.ir.semantics import CASE, EXIT, IF, MERGE, WHILE
 from passes.ops import CannotEvaluate, evaluate, has_kernel
 from passes.trt.calibration.estimates import estimate
 from passes.trt.calibration.samples import Sample
-from passes.trt.calibration.session import CallPath, Session, called_function
+from passes.trt.calibration.session import CallPath, Session
 
 Observer = Callable[[Value, Array], None]
 
@@ -97,7 +98,7 @@ class Execution(contextlib.ExitStack):
             return [None, inputs[0]] if inputs[1] else [inputs[0], None]
         if node.op in MERGE:
             return next([each, np.array(i, np.int32)] for i, each in enumerate(inputs) if each is not None)
-        if (function := called_function(node)) is not None:
+        if (function := plain_callee(node)) is not None:
             return self._call(function.name, inputs, None if path is None else (*path, node.name))
         is_given = all(each is not _IN_SESSION for each in inputs)
         if is_given and node.op in IF | CASE | WHILE:

@@ -4,17 +4,13 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from passes.formats.calls import plain_callee
 from passes.formats.editing import copy_model
-from passes.ir import Array, Function, Model, Node, Value, is_pure
-from passes.ir.semantics import CALL
+from passes.ir import Array, Model, Node, Value, is_pure
 from passes.verify.native import as_array, loaded_session
 
 # The names of the nested calls that lead from the main graph into a function.
 CallPath: TypeAlias = tuple[str, ...]
-
-
-def called_function(node: Node) -> Function | None:
-    return node.graph.model.functions.get(node.attr("f").name if node.op in CALL else node.op)
 
 
 class Session(contextlib.ExitStack):
@@ -29,7 +25,7 @@ class Session(contextlib.ExitStack):
         targets = list(graph.targets)
         for path, name, node in pending:
             self._names[path, name] = node.name
-            if (function := called_function(node)) is not None and len(path) < len(model.functions):
+            if (function := plain_callee(node)) is not None and len(path) < len(model.functions):
                 copies = graph.copy_nodes(function.body, dict(zip(function.arguments, node.inputs)), "inner/")
                 pending += [((*path, name), each.name, copy) for each, copy in copies.items()]
             elif path and not is_pure(node):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from passes import ops
+from passes.formats.calls import plain_callee
 from passes.ir import Function, Graph, Node, Value
-from passes.ir.semantics import CALL, CONTROL_RET
+from passes.ir.semantics import CONTROL_RET
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.runtime import EngineError
@@ -96,7 +97,7 @@ class Program:
             runner = self._accelerated.get(node)
             if self._services is None and isinstance(runner, EngineCache):
                 runner = None
-            function = None if runner else _callee(node)
+            function = None if runner else plain_callee(node)
             if function is None:
                 frame.slots.update(zip(node.outputs, self._compile(node, runner, inputs)))
             elif any(function is outer.function for outer in frames):
@@ -198,11 +199,6 @@ def _on_host(name: str, run: Callable[..., list[Any]], *arguments: Any) -> list[
         return run(*arguments)
     except (ops.CannotEvaluate, Unsupported) as error:
         raise FallbackError(f"node {name!r} cannot run without TensorFlow: {error}") from error
-
-
-def _callee(node: Node) -> Function | None:
-    name = node.attr("f").name if node.op in CALL else node.op
-    return node.graph.model.functions.get(name)
 
 
 def needed_nodes(graph: Graph, roots: Sequence[Node], given: Collection[Value]) -> list[Node]:
