@@ -21,7 +21,7 @@ from passes.formats.validation import validate
 from passes.formats.variables.hoisting import WEIGHT_ATTR, WEIGHT_VERSION
 from passes.ir import GraphpassError, Model
 from passes.ir.collector import collector_paused
-from passes.ir.errors import suggestion
+from passes.ir.errors import check_version, suggestion
 from passes.ir.schema import Proto
 
 Names = str | Iterable[str] | None
@@ -135,8 +135,7 @@ def _read_meta_graph(message: Proto, model: Model, origin: Source, prefix: Path 
         attachments.find_beside(model, origin.path)
     weights = [node for node in model.graph.find("VarHandleOp") if WEIGHT_ATTR in node.attrs]
     for node in weights:
-        if (version := node.attrs[WEIGHT_ATTR]) != WEIGHT_VERSION:
-            raise GraphpassError(f"its weights are stored in format {version}, which needs a newer graphpass")
+        check_version(f"the weight {node.name!r}", node.attrs[WEIGHT_ATTR], WEIGHT_VERSION)
     if weights:
         freeze(model, meta, only={node.name for node in weights})
 

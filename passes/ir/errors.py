@@ -12,3 +12,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about an unknown name; empty if nothing is near."""
     near = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def check_version(what: str, found: object, known: int) -> None:
+    if found != known:
+        raise GraphpassError(
+            f"{what} has format version {found!r}, and this graphpass reads version {known}: "
+            "upgrade graphpass"
+        )

@@ -13,12 +13,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from passes.formats import attachments
 from passes.ir import Function, FunctionRef, GraphpassError, Model, Node
+from passes.ir.errors import check_version
 from passes.trt.settings import EngineSettings, Profile
 
 FORMAT_VERSION = 1
 ENGINE_ATTR = "_graphpass_engine"
-ATTACHMENTS_ATTR = "_graphpass_attachments"
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,7 @@ def read_engine(node: Node) -> EngineNode:
     model = node.graph.model
     try:
         stored = json.loads(node.attrs[ENGINE_ATTR])
-        if stored["version"] != FORMAT_VERSION:
-            raise GraphpassError(
-                f"engine {node.name!r} has format version {stored['version']!r}, and this graphpass reads "
-                f"version {FORMAT_VERSION}: upgrade graphpass"
-            )
+        check_version(f"engine {node.name!r}", stored["version"], FORMAT_VERSION)
         function = model.functions[node.attrs["f"].name]
         plans = [_read_plan(record, function) for record in stored["plans"]]
         return EngineNode(node, function, EngineSettings.from_json(stored["settings"]), plans)
@@ -100,7 +97,7 @@ def write_engine(
         records.append({"profile": profile, "tensorrt": tensorrt, "file": file, **checks})
     stored = {"version": FORMAT_VERSION, "settings": settings.to_json(), "plans": records}
     node.set_attr(ENGINE_ATTR, json.dumps(stored, separators=(",", ":")).encode())
-    node.set_attr(ATTACHMENTS_ATTR, [str(record["file"]).encode() for record in records])
+    node.set_attr(attachments.NAMES_ATTR, [str(record["file"]).encode() for record in records])
     return read_engine(node)
 
 
@@ -109,7 +106,7 @@ def dissolve_engines(model: Model) -> None:
     for graph in model.graphs:
         for node in filter(is_engine, graph):
             node.remove_attr(ENGINE_ATTR)
-            node.remove_attr(ATTACHMENTS_ATTR)
+            node.remove_attr(attachments.NAMES_ATTR)
             callee = node.attrs.get("f")
             if isinstance(callee, FunctionRef) and callee.name in model.functions:
                 model.functions[callee.name].attrs.pop("_noinline", None)

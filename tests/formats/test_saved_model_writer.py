@@ -101,7 +101,7 @@ def test_weights_of_an_unknown_format_are_refused(tmp_path):
         "_graphpass_weight"
     ].i = 2
     file.write_bytes(saved.SerializeToString())
-    with pytest.raises(GraphpassError, match="format 2, which needs a newer graphpass"):
+    with pytest.raises(GraphpassError, match=r"format version 2.*upgrade graphpass"):
         passes.load(file)
 
 

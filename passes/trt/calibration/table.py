@@ -13,6 +13,7 @@ import numpy as np
 
 from passes.formats.output import write_file
 from passes.ir import GraphpassError, Model, Value
+from passes.ir.errors import check_version
 from passes.ops import infer_shapes
 from passes.trt.quantization.products import Product, as_product
 
@@ -57,11 +58,7 @@ def read_table(path: str | os.PathLike[str]) -> CalibrationTable:
         stored = None
     if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
         raise GraphpassError(f"{path}: is not a calibration table that graphpass wrote")
-    if stored.get("version") != FORMAT_VERSION:
-        raise GraphpassError(
-            f"{path}: the calibration table has format version {stored.get('version')!r}, and this graphpass "
-            f"reads version {FORMAT_VERSION}: upgrade graphpass"
-        )
+    check_version(f"{path}: the calibration table", stored.get("version"), FORMAT_VERSION)
     try:
         figures = [_figures(stored[key]) for key in ("weights", "limits", "largest")]
         return CalibrationTable(str(stored["method"]), int(stored["samples"]), *figures)

@@ -14,10 +14,11 @@ import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
 from passes import formats
+from passes.formats import attachments
 from passes.formats.editing import copy_model
 from passes.ir import Graph, GraphpassError, Model, Node, ShapeAttr, Signature, Tensor, Value
 from passes.ir.node import FED
-from passes.trt.engine_node import ATTACHMENTS_ATTR, ENGINE_ATTR
+from passes.trt.engine_node import ENGINE_ATTR
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.serving import hooks, shutdown
@@ -85,7 +86,7 @@ class InTensorFlow:
             return self._load_saved_model(source.path, tags)
         for node in accelerated:  # TensorFlow has no use for the plans.
             node.remove_attr(ENGINE_ATTR)
-            node.remove_attr(ATTACHMENTS_ATTR)
+            node.remove_attr(attachments.NAMES_ATTR)
         self._install_hooks(accelerated)
         if not is_saved_model:
             return self._load_graph(model)
