@@ -8,7 +8,6 @@ from typing import Any
 from bindings import tensorrt, tensorrt_int8
 from passes.ir import Function, Graph, GraphpassError, Model, Node, Value
 from passes.ir.collector import collector_paused
-from passes.ir.shape import format_shape
 from passes.manager import Hook, Pipeline
 from passes.trt.arithmetic import operation_count
 from passes.trt.build import BuildFailure, build_network, build_plan
@@ -17,7 +16,7 @@ from passes.trt.calibration.request import CalibrationRequest, Samples, TableSou
 from passes.trt.digest import segment_digest
 from passes.trt.engine_node import dissolve_engines, write_engine
 from passes.trt.quantization.markers import simulate_int8
-from passes.trt.report import ConversionReport, EngineReport, Port, Unconverted
+from passes.trt.report import ConversionReport, EngineReport, by_reason, describe_engine, describe_profile
 from passes.trt.settings import PRECISIONS, EngineSettings, Profile
 from passes.trt.shape_ranges import Profiles, declare_ranks, engine_profiles, read_scenarios
 from passes.trt.substitute import Segment, extract_function, substitute
@@ -106,7 +105,7 @@ def convert(
         progress(f"building engine {index + 1} of {len(found.segments)} ({len(segment.nodes)} nodes)")
         function = extract_function(segment, f"graphpass_engine_{len(built)}")
         _add_digest_to_name(function)
-        engine = _describe(segment, function, precision, work[index] / max(total_work, 1))
+        engine = describe_engine(segment, function, precision, work[index] / max(total_work, 1))
         choices = choose(segment.nodes, precision, report.table, refusal)
         wanted = Profiles((), False) if for_tftrt else profiles
         try:
@@ -119,7 +118,7 @@ def convert(
             report.engines.append(engine)
     if require_full:
         _require_nothing_native(found.native)
-    report.unconverted = _by_reason(found.native)
+    report.unconverted = by_reason(found.native)
     if precision == "int8" and not any(engine.int8_nodes for engine in report.engines):
         report.notes.append("no layer is INT8")
 
@@ -201,44 +200,16 @@ def _build(
         profiles, first_use = (), f"{_FIRST_USE}, as the default profile failed: {failure}"
     if not plans:
         build_network(function, settings, profiles[0] if profiles else None)
-    engine.shapes = [_describe_profile(profile, wanted.is_guess) for profile in profiles] or [first_use]
+    engine.shapes = [describe_profile(profile, wanted.is_guess) for profile in profiles] or [first_use]
     engine.plan_bytes = sum(memoryview(plan).nbytes for _, plan in plans)
     engine.build_seconds = time.perf_counter() - start
     return plans
-
-
-def _describe_profile(profile: Profile, is_guess: bool) -> str:
-    def text(dims: Sequence[int]) -> str:
-        return "x".join(map(str, dims)) or "scalar"
-
-    inputs = ", ".join(text(each[0]) if each[0] == each[2] else ":".join(map(text, each)) for each in profile)
-    kind = "static" if all(low == high for low, _, high in profile) else "profile"
-    return f"{'default ' if is_guess else ''}{kind} {inputs}"
-
-
-def _describe(segment: Segment, function: Function, precision: str, share: float) -> EngineReport:
-    inputs, outputs = (
-        [Port(value.name, str(value.dtype), format_shape(value.shape)) for value in side]
-        for side in (segment.inputs, segment.outputs)
-    )
-    nodes = [node.name for node in segment.nodes]
-    return EngineReport(
-        function.name, segment.nodes[0].graph.name, precision, nodes, inputs, outputs, [], share
-    )
-
-
-def _by_reason(native: Mapping[Node, str]) -> list[Unconverted]:
-    entries: dict[tuple[str, str], Unconverted] = {}
-    for node, reason in native.items():
-        key = node.written_op, reason
-        entries.setdefault(key, Unconverted(*key, [])).nodes.append(node.name)
-    return sorted(entries.values(), key=lambda entry: -len(entry.nodes))
 
 
 def _require_nothing_native(native: Mapping[Node, str]) -> None:
     if native:
         lines = [
             f"  {each.op} ({len(each.nodes)}, such as {each.nodes[0]!r}): {each.reason}"
-            for each in _by_reason(native)
+            for each in by_reason(native)
         ]
         raise GraphpassError("\n".join(["full conversion was required, but these ops stay native:", *lines]))

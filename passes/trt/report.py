@@ -1,10 +1,15 @@
 """What a conversion did, and what it left to TensorFlow."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from passes.ir import Function, Node
+from passes.ir.shape import format_shape
 from passes.manager import Report
 from passes.trt.calibration.table import CalibrationTable
+from passes.trt.settings import Profile
+from passes.trt.substitute import Segment
 
 
 @dataclass(frozen=True)
@@ -74,3 +79,31 @@ class ConversionReport:
             "calibration": self.table and {"method": self.table.method, "samples": self.table.samples},
             "notes": [*self.pipeline.notes, *self.notes],
         }
+
+
+def describe_profile(profile: Profile, is_guess: bool) -> str:
+    def text(dims: Sequence[int]) -> str:
+        return "x".join(map(str, dims)) or "scalar"
+
+    inputs = ", ".join(text(each[0]) if each[0] == each[2] else ":".join(map(text, each)) for each in profile)
+    kind = "static" if all(low == high for low, _, high in profile) else "profile"
+    return f"{'default ' if is_guess else ''}{kind} {inputs}"
+
+
+def describe_engine(segment: Segment, function: Function, precision: str, share: float) -> EngineReport:
+    inputs, outputs = (
+        [Port(value.name, str(value.dtype), format_shape(value.shape)) for value in side]
+        for side in (segment.inputs, segment.outputs)
+    )
+    nodes = [node.name for node in segment.nodes]
+    return EngineReport(
+        function.name, segment.nodes[0].graph.name, precision, nodes, inputs, outputs, [], share
+    )
+
+
+def by_reason(native: Mapping[Node, str]) -> list[Unconverted]:
+    entries: dict[tuple[str, str], Unconverted] = {}
+    for node, reason in native.items():
+        key = node.written_op, reason
+        entries.setdefault(key, Unconverted(*key, [])).nodes.append(node.name)
+    return sorted(entries.values(), key=lambda entry: -len(entry.nodes))

@@ -1,6 +1,5 @@
 """Headless Chromium, driven through its DevTools pipe."""
 
-import base64
 import json
 import os
 import shutil
@@ -82,9 +81,6 @@ class Browser:
     def type(self, selector, text):
         self.click(selector)
         self.call("Input.insertText", text=text)
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def seen(self, *methods):
         return [event["params"] for event in self.events if event["method"] in methods]
