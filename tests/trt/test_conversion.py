@@ -32,7 +32,7 @@ def test_a_whole_graph_becomes_one_engine_with_a_plan():
 
 
 def test_an_op_with_state_is_reported_as_such():
-    noisy = Traced(lambda x: block(x) + tf.random.uniform([2, 4]), x=X)
+    noisy = Traced(lambda x: block(x) + tf.random.uniform([2, 4], seed=1), x=X)
     assert "it has state" in reasons(passes.trt.convert(noisy.load(), dry_run=True))["RandomUniform"]
 
 
