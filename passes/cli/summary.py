@@ -10,6 +10,8 @@ from passes.ops import infer_shapes
 from passes.tpu_partition import describe_tpu
 from passes.trt.engine_node import EngineNode, find_engines
 
+FORMAT_VERSION = 1
+
 
 def summarize(model: Model) -> dict[str, Any]:
     graph, ops = model.graph, count_ops(model)
@@ -17,6 +19,7 @@ def summarize(model: Model) -> dict[str, Any]:
     constants = [node.output.tensor for each in model.graphs for node in each.find("Const")]
     weights = [*filter(None, constants), *model.variables.values()]
     return {
+        "version": FORMAT_VERSION,
         "format": formats.source_of(model).kind,
         "tags": formats.source_of(model).tags,
         "producer": model.producer,

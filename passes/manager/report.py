@@ -7,6 +7,8 @@ from typing import Any
 from passes.ir import Function, Model
 from passes.manager.context import PassRecord
 
+FORMAT_VERSION = 1
+
 
 def count_ops(model: Model) -> Counter[str]:
     bodies = (graph.body if isinstance(graph, Function) else graph for graph in model.graphs)
@@ -37,6 +39,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "version": FORMAT_VERSION,
             "pipeline": self.pipeline,
             "seconds": self.seconds,
             "nodes_before": self.ops_before.total(),

@@ -10,6 +10,7 @@ from passes.bench import contest, variants
 from passes.bench.worker import Worker
 from passes.testing.backend import InterpreterBackend
 from passes.trt.serving import model as serving
+from tests.stored.samples import assert_has_the_fields_of
 
 PLUGIN = """
 import passes
@@ -57,7 +58,8 @@ def test_each_form_is_timed_in_its_own_process(graphpass, saved_model):
     out = graphpass("bench", saved_model, *options, "--report", "r.json").out
     assert "image[4,8,8,3], host to host" in out and "p99 ms" in out and "wrote r.json" in out
     results = json.loads(Path("r.json").read_text())
-    assert results["version"] == 1 and results["versions"]["tensorflow"] == tf.__version__
+    assert_has_the_fields_of("bench.json", results)
+    assert results["versions"]["tensorflow"] == tf.__version__
     original, optimized = results["rows"]
     assert (original["name"], original["speed"]["speedup"], optimized["status"]) == ("original", 1, "timed")
     assert "conversion" not in original and optimized["conversion"]["seconds"] > 0
