@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from passes.ir import DType, Graph, Node, Value, is_pure
 from passes.ir.guards import guard_of
 from passes.ir.node import FED
+from passes.ir.semantics import ARG, RETVAL
 from passes.ops import infer_shapes
 from passes.trt.disjoint_sets import DisjointSets
 from passes.trt.network.net import Net
@@ -77,6 +78,8 @@ class SupportChecker:
             for node in group:
                 self._check_without_tensorrt(node)
         except Unsupported as refusal:
+            if len(group) > 1 and node.op in (ARG, RETVAL):
+                return "its TensorList enters or leaves the function, which stays in TensorFlow"
             return str(refusal) if len(group) == 1 else f"it shares a TensorList with {node.op}: {refusal}"
         if len(group) > 1 or group[0].callees:
             return _trial(group, support)

@@ -36,6 +36,23 @@ def test_an_op_with_state_is_reported_as_such():
     assert "it has state" in reasons(passes.trt.convert(noisy.load(), dry_run=True))["RandomUniform"]
 
 
+@pytest.mark.parametrize("gather", [tf.gather, lambda table, rows: tf.gather_nd(table, rows[:, None])])
+def test_an_int8_embedding_does_not_spoil_the_engine_before_it(gather):
+    def embed(x):
+        return gather(tf.constant([[1, 2], [3, 4], [5, 6], [7, 8]], tf.int8), tf.argmax(block(x), 1))
+
+    _, report = convert(Traced(embed, x=X))
+    assert (len(report.engines), list(reasons(report).values())) == (1, ["it computes in int8"])
+
+
+def test_a_list_of_a_loop_that_stays_is_reported_as_such():
+    def scan(x):
+        return tf.scan(lambda state, row: unsupported(state) + row, x)
+
+    _, report = convert(Traced(scan, x=X), dry_run=True)
+    assert "enters or leaves the function" in reasons(report)["TensorListSetItem"]
+
+
 def test_an_op_without_a_converter_splits_the_graph_and_is_reported():
     _, report = convert(Traced(lambda x: block(unsupported(block(x))), x=X), dry_run=True)
     assert len(report.engines) == 2

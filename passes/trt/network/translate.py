@@ -79,7 +79,7 @@ def converter_for(node: Node) -> Converter:
     found = converters().get("PartitionedCall" if node.op in node.graph.model.functions else node.op)
     if found is None:
         raise Unsupported("there is no converter for this op")
-    dtype = node.attrs.get("T")
+    dtype = node.attrs.get("T", node.attrs.get("Tparams"))
     require(not isinstance(dtype, DType) or dtype in found.dtypes, f"it computes in {dtype}")
     return found
 
