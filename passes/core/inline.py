@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from passes.core._library import (
+from passes.ir import DType, Function, Graph, Model, Node
+from passes.ir.guards import guard_of
+from passes.ir.library import (
     IMPLEMENTS,
     called_function,
     functions_named_in,
@@ -13,10 +15,8 @@ from passes.core._library import (
     is_seeded,
     nodes_that_must_run,
 )
-from passes.core._splice import splice
-from passes.ir import DType, Function, Graph, Model, Node
-from passes.ir.guards import guard_of
 from passes.ir.semantics import CALL, CONTROL_FLOW, is_known_by_name, is_protected
+from passes.ir.splice import splice
 from passes.manager import Context, register_pass
 
 _REQUESTS_TO_STAY = ("_noinline", "_XlaMustCompile", "_XlaCompile", IMPLEMENTS)

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from passes.core._library import IMPLEMENTS, functions_named_in, nodes_that_must_run
 from passes.ir import Function, Graph, Model, Node
 from passes.ir.attrs import functions_named
+from passes.ir.library import IMPLEMENTS, functions_named_in, nodes_that_must_run
 from passes.ir.semantics import is_protected
 from passes.manager import Context, register_pass
 

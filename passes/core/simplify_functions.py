@@ -1,10 +1,10 @@
 """Trim what functions take and give, and move constants into them."""
 
 from passes.core._call_sites import CallSites, arguments_of, private_call_sites
-from passes.core._library import nodes_that_must_run
 from passes.core.prune import prune_graph, with_predecessors
 from passes.ir import Function, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
+from passes.ir.library import nodes_that_must_run
 from passes.ir.semantics import is_protected
 from passes.manager import Context, register_pass
 

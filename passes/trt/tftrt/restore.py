@@ -1,10 +1,10 @@
 """Undoing TF-TRT, whose ops TensorFlow 2.18 and later do not have."""
 
-from passes.core._library import called_function
-from passes.core._splice import splice
 from passes.formats.editing import drop_functions
 from passes.ir import Function, FunctionRef, Graph, GraphpassError, Model, Node
+from passes.ir.library import called_function
 from passes.ir.semantics import ENTER
+from passes.ir.splice import splice
 from passes.manager import Context, register_pass
 from passes.trt.tftrt.resources import RESOURCE_OPS, remove_resources
 from passes.trt.tftrt.segments import ENGINE_OP, native_segment

@@ -1,6 +1,10 @@
-"""What the passes on functions need to know about a model's library."""
+"""Which functions a graph names, and what of a function must stay as it is."""
 
-from passes.ir import Function, FunctionRef, Graph, Model, Node
+from passes.ir.attrs import FunctionRef
+from passes.ir.function import Function
+from passes.ir.graph import Graph
+from passes.ir.model import Model
+from passes.ir.node import Node
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, RETVAL, has_effects, is_known_by_name, is_protected
 
 # Functions that share this attribute's value are versions of one another, chosen by device at run time.

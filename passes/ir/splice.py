@@ -1,10 +1,11 @@
 """Putting the body of a function in the place of one call."""
 
-from passes.core._library import nodes_that_must_run
-from passes.ir import Function, Node, Value, has_effects
+from passes.ir.function import Function
 from passes.ir.guards import guard_of
+from passes.ir.library import nodes_that_must_run
+from passes.ir.node import Node, Value
 from passes.ir.replace import dependencies_that_matter
-from passes.ir.semantics import CALL, ENTER
+from passes.ir.semantics import CALL, ENTER, has_effects
 
 _COLOCATION = b"loc:@"
 # Deep nesting must not make names, and so the file, grow quadratically.
