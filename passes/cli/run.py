@@ -1,6 +1,5 @@
 """`graphpass run`."""
 
-import io
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -39,6 +38,7 @@ def run(
     """Run a model, by its engines where they can run. Inputs with a --shape and no --feed are made up."""
     from passes.cli.source import check_file, read_source
     from passes.formats import source_of, write_file
+    from passes.formats.arrays import npz_bytes
     from passes.ir.shape import format_shape
     from passes.manager.plugins import load_installed_plugins, load_plugin
     from passes.trt.serving import FallbackWarning, load
@@ -67,7 +67,7 @@ def run(
         terminal.table(["output", "type", "shape", "values"], rows)
         terminal.say(_path_taken(statistics, signature.needs_tensorflow))
         if output is not None:
-            write_file(output, _archive(results))
+            write_file(output, npz_bytes(results))
             terminal.say(f"wrote {output}")
         if repeats:
             progress("timing")
@@ -127,19 +127,3 @@ def _latency(call: Callable[[], object], repeats: int) -> str:
             times.append(time.perf_counter() - start)
     median = sorted(times)[len(times) // 2]
     return f"warm call: {median * 1e3:.3f} ms, host to host (median of {len(times)})"
-
-
-def _archive(arrays: Mapping[str, Any]) -> bytes:
-    """As `numpy.savez`, but any key is allowed and nothing is pickled."""
-    import zipfile
-
-    import numpy as np
-
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in arrays.items():
-            # The format knows neither objects nor bfloat16.
-            portable = {"O": np.bytes_, "V": np.float32}.get(array.dtype.kind, array.dtype)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(portable, copy=False), allow_pickle=False)
-    return buffer.getvalue()

@@ -1,12 +1,9 @@
 """Reading the model that a command names, with the shapes and values given for its inputs."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +13,7 @@ from passes.cli import terminal
 from passes.cli.groups import comma_separated
 from passes.cli.options import Reading
 from passes.cli.shapes import ShapeRange, common_dims, parse_shapes
+from passes.formats.arrays import read_numpy
 from passes.formats.meta_graph.signatures import NO_SIGNATURE
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
@@ -130,18 +128,10 @@ def read_arrays(text: str, protected: list[Path], flag: str = "--feed") -> list[
     """From NAME=FILE.npy or FILE.npz. The file joins those that no output may replace."""
     name, file = text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text)
     protected.append(path := Path(os.path.expanduser(file)).absolute())
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [(name.strip(), loaded)]
-        with loaded:
-            arrays = [(key, loaded[key]) for key in loaded.files]
-    except OSError as error:
-        raise GraphpassError(f"{flag} {text}: {error.strerror or error}") from None
-    except (EOFError, SyntaxError, TokenError, ValueError, zipfile.BadZipFile, zlib.error):
-        raise GraphpassError(
-            f"{flag} {text}: it is no NumPy file of numbers or fixed-width strings; use numpy.save"
-        ) from None
+    loaded = read_numpy(path, f"{flag} {text}")
+    if isinstance(loaded, np.ndarray):
+        return [(name.strip(), loaded)]
+    arrays = list(loaded.items())
     if not all(isinstance(array, np.ndarray) for _, array in arrays) or (name and len(arrays) != 1):
         raise GraphpassError(
             f"{flag} {text}: an archive must hold arrays under their own names, with no NAME="

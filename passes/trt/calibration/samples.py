@@ -1,8 +1,6 @@
 """Reading sample inputs, one at a time."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from passes.formats.arrays import read_numpy
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
 from passes.ops import infer_shapes
@@ -50,16 +49,8 @@ def _archives(path: Path) -> list[Path]:
 
 
 def _read_archive(file: Path) -> Any:
-    try:
-        loaded = np.load(file, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return loaded[_UNNAMED] if loaded.files == [_UNNAMED] else dict(loaded)
-    except OSError as error:
-        raise GraphpassError(f"{file}: {error.strerror or error}") from None
-    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
-        raise GraphpassError(f"{file}: it is no .npz file of numbers or fixed-width strings") from None
+    loaded = read_numpy(file, str(file))
+    return loaded[_UNNAMED] if isinstance(loaded, dict) and [*loaded] == [_UNNAMED] else loaded
 
 
 class SampleReader:

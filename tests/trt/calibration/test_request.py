@@ -104,7 +104,7 @@ def test_a_table_that_does_not_fit_is_refused(tmp_path, model, edit, message):
         ({"table": "absent.json"}, "absent.json: No such file"),
         ({"samples": "absent"}, "samples absent: No such file"),
         ({"samples": "."}, "holds no .npz file"),
-        ({"samples": "cut/a.npz"}, "a.npz: it is no .npz file"),
+        ({"samples": "cut/a.npz"}, "a.npz: it is no NumPy file"),
         ({"samples": SAMPLES[0]}, "iterable of batches"),
         ({"samples": iter(())}, "no samples"),
         ({"samples": [SAMPLES[0], {"X": 1}]}, "sample 2: the model has no input 'X'"),
