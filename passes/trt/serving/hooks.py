@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from passes.ir import DType, Graph, GraphpassError, Node, Value
 from passes.ir.semantics import CONTROL_FLOW
+from passes.trt.disjoint_sets import DisjointSets
 
 
 def islands(graph: Graph, engines: Collection[Node], plugins: Collection[Node]) -> list[list[Node]]:
@@ -17,13 +18,9 @@ def islands(graph: Graph, engines: Collection[Node], plugins: Collection[Node]) 
     A node's stage grows wherever a path leaves these nodes. Neighbours of one stage have no such path
     between them, so running them as one node makes no cycle.
     """
-    # It takes longer to import than a small model takes to convert.
-    import networkx
-
     inside = {*engines, *plugins}
     ordered = graph.sorted_nodes()
-    links: networkx.Graph[Node] = networkx.Graph()
-    links.add_nodes_from(node for node in ordered if node in inside)
+    sets: DisjointSets[Node] = DisjointSets()
     # One dead input would kill a whole group.
     if plugins and not any(node.op in CONTROL_FLOW for node in ordered):
         stage: dict[Node, int] = {}
@@ -34,9 +31,10 @@ def islands(graph: Graph, engines: Collection[Node], plugins: Collection[Node]) 
 
             sources = node.predecessors
             stage[node] = max((stage[s] + (s in inside and not is_joined(s)) for s in sources), default=0)
-            links.add_edges_from((s, node) for s in sources if is_joined(s) and stage[s] == stage[node])
-    position = {node: index for index, node in enumerate(links)}
-    return [sorted(group, key=position.__getitem__) for group in networkx.connected_components(links)]
+            for source in sources:
+                if is_joined(source) and stage[source] == stage[node]:
+                    sets.unite(source, node)
+    return sets.groups(node for node in ordered if node in inside)
 
 
 def boundary(island: Sequence[Node]) -> tuple[list[Value], list[Value]]:
