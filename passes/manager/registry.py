@@ -73,7 +73,7 @@ def register_pass(
 
     def register(implementation: _T) -> _T:
         _add(
-            dataclasses.replace(define_pass(name, implementation), after=after, before=before, module=module)
+            dataclasses.replace(_define_pass(name, implementation), after=after, before=before, module=module)
         )
         _implementations.append((implementation, name))
         return implementation
@@ -100,7 +100,7 @@ def register_condition(name: str) -> Callable[[Callable[[Model], bool]], Callabl
     return register
 
 
-def define_pass(name: str, implementation: Any) -> PassDefinition:
+def _define_pass(name: str, implementation: Any) -> PassDefinition:
     if isinstance(implementation, Rule):
         doc = inspect.getdoc(implementation.function) or ""
         return PassDefinition(

@@ -99,7 +99,7 @@ def _graph_faults(graph: Graph, is_within_cluster: bool, ignored: Container[Node
 def _stray_faults(clusters: list[Cluster]) -> Iterator[Fault]:
     """Shards go straight to their cores, so the host cannot compute on the whole value on the way."""
     members = [node for cluster in clusters for node in cluster.members]
-    attached = {node for cluster in clusters for node in attached_partitions(cluster)}
+    attached = {node for cluster in clusters for node in _attached_partitions(cluster)}
     for node in reachable(members, lambda node: [value.node for value in node.inputs]):
         if node.op in PARTITIONED_INPUT and node not in attached and node.output.dtype is not DType.RESOURCE:
             users = [user.name for user in final_users(node.output)]
@@ -205,13 +205,13 @@ def _cluster_faults(cluster: Cluster) -> Iterator[Fault]:
         yield from _replicated_input_faults(cluster, node)
     for node in cluster.replicated_outputs:
         yield from _replicated_output_faults(cluster, node)
-    for node in attached_partitions(cluster):
+    for node in _attached_partitions(cluster):
         yield from _attachment_faults(cluster, node)
     for node in cluster.members:
         yield from _annotation_faults(cluster, node)
 
 
-def attached_partitions(cluster: Cluster) -> list[Node]:
+def _attached_partitions(cluster: Cluster) -> list[Node]:
     """The partitioned inputs and outputs that belong to a cluster."""
     entering = cluster.entering + [value for node in cluster.replicated_inputs for value in node.inputs]
     inputs = [source_of(value).node for value in entering]

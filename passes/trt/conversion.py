@@ -67,14 +67,7 @@ def convert(
     if precision not in PRECISIONS:
         raise GraphpassError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     for_tftrt = tftrt.is_asked_for(emit, precision)
-    if simulate and precision != "int8":
-        raise GraphpassError(f"only the precision int8 can be simulated, not {precision}")
-    if for_tftrt and (simulate or samples is not None or table is not None):
-        raise GraphpassError(
-            "TF-TRT chooses its own precisions: it takes no samples or table, and no simulation"
-        )
-    if workspace_bytes is not None and workspace_bytes < 0:
-        raise GraphpassError(f"the workspace cannot be {workspace_bytes} bytes")
+    _check_options(precision, for_tftrt, simulate, samples is not None or table is not None, workspace_bytes)
     exclude_ops, exclude_nodes = ([x] if isinstance(x, str) else x for x in (exclude_ops, exclude_nodes))
     request = CalibrationRequest(model, precision, samples, table, calibration, percentile)
     version = tensorrt.version()
@@ -135,6 +128,19 @@ def convert(
     for graph in limits if simulate else ():
         simulate_int8(graph, limits[graph])
     return report
+
+
+def _check_options(
+    precision: str, for_tftrt: bool, simulate: bool, calibrates: bool, workspace_bytes: int | None
+) -> None:
+    if simulate and precision != "int8":
+        raise GraphpassError(f"only the precision int8 can be simulated, not {precision}")
+    if for_tftrt and (simulate or calibrates):
+        raise GraphpassError(
+            "TF-TRT chooses its own precisions: it takes no samples or table, and no simulation"
+        )
+    if workspace_bytes is not None and workspace_bytes < 0:
+        raise GraphpassError(f"the workspace cannot be {workspace_bytes} bytes")
 
 
 def _add_digest_to_name(function: Function) -> None:

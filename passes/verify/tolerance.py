@@ -47,7 +47,7 @@ def difference(want: Array, got: Array, tolerance: Tolerance | None = None) -> s
     """How `got` differs, in words; None if it does not."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"is {got.dtype}{format_shape(got.shape)}, not {want.dtype}{format_shape(want.shape)}"
-    if is_inexact(want):
+    if _is_inexact(want):
         allowed = tolerance or _BY_DTYPE[DType.of(want.dtype)]
         wide_want, wide_got = _widened(want), _widened(got)
         absolute = allowed.absolute + allowed.relative * _scale(wide_want)
@@ -66,19 +66,19 @@ def difference(want: Array, got: Array, tolerance: Tolerance | None = None) -> s
 
 def relative_error(want: Array, got: Array) -> float:
     """The largest error among finite values, as a share of the largest expected value."""
-    if not is_inexact(want):
+    if not _is_inexact(want):
         return 0.0
     want, got = _widened(want), _widened(got)
     with np.errstate(all="ignore"):
         return _scale(got - want) / (_scale(want) or 1.0)
 
 
-def is_inexact(array: Array) -> bool:
+def _is_inexact(array: Array) -> bool:
     return DType.of(array.dtype) in _BY_DTYPE
 
 
 def is_all_nan(array: Array) -> bool:
-    return is_inexact(array) and array.size > 0 and bool(np.isnan(_widened(array)).all())
+    return _is_inexact(array) and array.size > 0 and bool(np.isnan(_widened(array)).all())
 
 
 def _widened(array: Array) -> Array:

@@ -74,7 +74,7 @@ def chain_after(linear: Linear, may_scale: bool) -> Chain:
         if position == 0 and _keeps_channels(node, channels, "BatchToSpaceND"):
             moves.append(node)
         else:
-            step = affine_step(node, position, channels)
+            step = _affine_step(node, position, channels)
             if step is None or (step.scales and not may_scale):
                 break
             chain.extend(node, node.output, chain.affine.then(step), moves)
@@ -94,7 +94,7 @@ def chain_before(linear: Linear, may_scale: bool) -> Chain:
             may_shift, value = may_shift and node.op != "Pad", node.inputs[0]
             continue
         position = int(node.op in _ARITHMETIC and node.inputs[0].tensor is not None)
-        step = affine_step(node, position, channels)
+        step = _affine_step(node, position, channels)
         if step is None or (step.scales and not may_scale) or (step.shifts and not may_shift):
             break
         affine, value = step.then(chain.affine), node.inputs[position]
@@ -105,7 +105,7 @@ def chain_before(linear: Linear, may_scale: bool) -> Chain:
     return chain
 
 
-def affine_step(node: Node, position: int, channels: Channels) -> Affine | None:
+def _affine_step(node: Node, position: int, channels: Channels) -> Affine | None:
     """What the node does to its input at `position`, if that is to scale and shift each channel."""
     if node.op in _ARITHMETIC:
         terms = _arithmetic(node, position)
@@ -119,7 +119,7 @@ def affine_step(node: Node, position: int, channels: Channels) -> Affine | None:
     return None if scale is None or shift is None else Affine(scale, shift)
 
 
-def batch_norm_terms(node: Node) -> tuple[Array, Array] | None:
+def _batch_norm_terms(node: Node) -> tuple[Array, Array] | None:
     """The scale and shift of a batch normalization that uses constant statistics."""
     arrays = [array.astype(np.float64) for value in node.inputs[1:] if (array := value.constant) is not None]
     if len(arrays) != 4 or {each.shape for each in arrays} != {(arrays[0].size,)}:
@@ -152,7 +152,7 @@ def _arithmetic(node: Node, position: int) -> tuple[Array, Array] | None:
 def _per_feature(node: Node) -> tuple[Array, Array] | None:
     """The terms of a BiasAdd or a batch normalization, shaped to broadcast as the op does."""
     if not node.op.startswith("BiasAdd"):
-        terms = batch_norm_terms(node)
+        terms = _batch_norm_terms(node)
     else:
         bias = node.inputs[1].constant
         terms = None if bias is None or bias.ndim != 1 else (np.ones(bias.size), bias)

@@ -16,7 +16,7 @@ NO_SIGNATURE = (
 _INTERNAL_PREFIX = "__saved_model_"
 
 
-def is_internal(key: str) -> bool:
+def _is_internal(key: str) -> bool:
     return key.startswith(_INTERNAL_PREFIX)
 
 
@@ -26,9 +26,9 @@ def read_signatures(meta: Proto, graph: Graph) -> tuple[dict[str, Signature], li
     for key in sorted(meta.signature_def):
         inputs, outputs = (_flat(side) for side in _sides(meta.signature_def[key]))
         try:
-            ops = {k: name for k, name in outputs.items() if is_internal(key) or _is_op(graph, name)}
+            ops = {k: name for k, name in outputs.items() if _is_internal(key) or _is_op(graph, name)}
             targets += [graph.node(node_name(name)).name for name in ops.values()]
-            if not is_internal(key):
+            if not _is_internal(key):
                 signatures[key] = Signature(
                     {k: graph.value(name).name for k, name in inputs.items()},
                     {k: graph.value(name).name for k, name in outputs.items() if k not in ops},
@@ -41,7 +41,7 @@ def read_signatures(meta: Proto, graph: Graph) -> tuple[dict[str, Signature], li
 def write_signatures(meta: Proto, model: Model, original: Mapping[str, Signature]) -> None:
     """Bring the SignatureDefs up to date with a model whose signatures were `original` when it was read."""
     for key in list(meta.signature_def):
-        if key not in model.signatures and not is_internal(key):
+        if key not in model.signatures and not _is_internal(key):
             del meta.signature_def[key]
     for key, signature in model.signatures.items():
         definition = meta.signature_def[key]

@@ -150,7 +150,7 @@ def tile(node: Node, x: Array, multiples: Array) -> Array:
     return np.broadcast_to(compact(x), sizes) if compact(x).size == 1 else np.tile(x, counts)
 
 
-def padding_pairs(paddings: Value, rank: int) -> list[tuple[Size, Size]]:
+def _padding_pairs(paddings: Value, rank: int) -> list[tuple[Size, Size]]:
     """The amounts before and after each axis, as far as they are known."""
     if (array := known_array(paddings)) is not None:
         require(array.shape == (rank, 2), "the paddings have the wrong shape")
@@ -166,7 +166,7 @@ def padding_pairs(paddings: Value, rank: int) -> list[tuple[Size, Size]]:
 def pad_shape(node: Node) -> PartialShape:
     x, paddings = node.inputs[:2]
     sizes = with_rank(x, len(array_of(paddings))) if x.shape is None else x.shape
-    return tuple(add(size, *pair) for size, pair in zip(sizes, padding_pairs(paddings, len(sizes))))
+    return tuple(add(size, *pair) for size, pair in zip(sizes, _padding_pairs(paddings, len(sizes))))
 
 
 def _check_paddings(x: Array, paddings: Array) -> None:
@@ -227,7 +227,7 @@ def batch_shape(node: Node) -> PartialShape:
         sizes, blocks = list(with_rank(node.inputs[0], 4)), (node.attr("block_size"),) * 2
     to_batch = node.op.startswith("Space")
     sizes[0] = (multiply if to_batch else _divided)(sizes[0], multiply(*blocks))
-    for axis, (block, pair) in enumerate(zip(blocks, padding_pairs(node.inputs[-1], len(blocks))), 1):
+    for axis, (block, pair) in enumerate(zip(blocks, _padding_pairs(node.inputs[-1], len(blocks))), 1):
         if to_batch:
             sizes[axis] = _divided(add(sizes[axis], *pair), block)
         else:
