@@ -21,6 +21,12 @@ def library() -> Any:
     return require("tensorflow", "Running a model natively", "tf")
 
 
+def message_lines(error: Exception) -> list[str]:
+    """The lines of TensorFlow's message, without its stack traces."""
+    message = str(getattr(error, "message", error)).partition("Original stack trace")[0]
+    return [line for line in message.splitlines() if line and not line[0].isspace()]
+
+
 def default_session() -> Any:
     """A Session on a new graph, with Grappler on as users have it."""
     tf = library().compat.v1

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bindings.tensorflow import library
+from bindings.tensorflow import library, message_lines
 
 
 def cause_of(error: Exception) -> str:
     """TensorFlow's message without the names and stack traces around it."""
-    message = str(getattr(error, "message", error)).partition("Original stack trace")[0]
-    lines = [line for line in message.splitlines() if line and not line[0].isspace()]
+    lines = message_lines(error)
     return lines[-1].rpartition("}} ")[2] if lines else type(error).__name__
 
 

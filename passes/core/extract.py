@@ -1,6 +1,7 @@
 """Cut out part of a graph."""
 
 from passes.core.prune import prune, with_predecessors
+from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import GraphpassError, Model, ShapeAttr, Signature, Value
 from passes.ir.guards import guard_of
 from passes.manager import Context, register_pass
@@ -41,7 +42,7 @@ def extract(
     graph.set_interface([value.name for value in fed], [value.name for value in ends], graph.targets)
     if model.signatures:
         sides = ({_key(value): value.name for value in side} for side in (fed, ends))
-        model.signatures = {"serving_default": Signature(*sides)}
+        model.signatures = {DEFAULT_KEY: Signature(*sides)}
         model.endpoints = {}
     graph.version += 1
     prune(model, context)

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from passes.ir import DType, Function, FunctionRef, Node, ShapeAttr, Value
+from passes.ir.library import IMPLEMENTS
 from passes.ir.semantics import CALL, CASE, FUNCTIONAL, IF, WHILE, is_protected
 
 # TensorFlow swaps functions that implement one interface, so their signatures must stay alike.
-INTERFACE_ATTRS = ("api_implements", "api_preferred_device")
+INTERFACE_ATTRS = (IMPLEMENTS, "api_preferred_device")
 _READ_ONLY = "_read_only_resource_inputs"
 _LOOP_SHAPES = ("output_shapes", "_output_shapes")
 
@@ -40,7 +41,7 @@ def plain_callee(node: Node) -> Function | None:
 
 
 def is_swappable(function: Function) -> bool:
-    return INTERFACE_ATTRS[0] in function.attrs
+    return IMPLEMENTS in function.attrs
 
 
 def is_loop_body(node: Node, function: Function) -> bool:

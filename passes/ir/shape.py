@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
@@ -65,6 +65,11 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
     if shape is None or any(isinstance(dim, Symbolic) for dim in shape):
         return None
     return cast(tuple[int, ...], shape)
+
+
+def fits(sizes: Sequence[int], declared: Sequence[Dim | None]) -> bool:
+    """Whether the sizes have the declared rank, and each size that is known."""
+    return len(sizes) == len(declared) and all(a == b for a, b in zip(sizes, declared) if isinstance(b, int))
 
 
 def element_count(shape: Shape | None) -> int | None:

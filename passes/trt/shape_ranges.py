@@ -9,7 +9,7 @@ import numpy as np
 from passes.formats.interface import inputs_named
 from passes.ir import Function, Graph, GraphpassError, Model, Node, Shape, ShapeAttr, Value
 from passes.ir.semantics import CALL, PLACEHOLDER
-from passes.ir.shape import format_shape, static
+from passes.ir.shape import fits, format_shape, static
 from passes.ops.inference import infer_node, infer_shapes
 from passes.trt.settings import Dims, Profile, ShapeRange
 
@@ -65,8 +65,8 @@ def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> ShapeRange:
     ):
         raise GraphpassError(f"input {name!r}: {entry!r} must have one rank and 0 <= min <= opt <= max")
     declared = value.shape
-    if declared is not None and not (_fits(low, declared) and _fits(high, declared)):
-        given = format_shape(high if _fits(low, declared) else low)
+    if declared is not None and not (fits(low, declared) and fits(high, declared)):
+        given = format_shape(high if fits(low, declared) else low)
         raise GraphpassError(
             f"input {name!r} has the shape {format_shape(declared)}, which {given} does not fit"
         )
@@ -82,10 +82,6 @@ def _bounds_of(name: str, value: Value, sizes: list[Any]) -> Sequence[Any]:
     if None in sizes[1:]:
         raise GraphpassError(f"input {name!r}: only the batch may be left open; give a range for other sizes")
     return [[batch, *sizes[1:]] if sizes[:1] == [None] else sizes for batch in DEFAULT_BATCH]
-
-
-def _fits(dims: Dims, declared: Shape) -> bool:
-    return len(dims) == len(declared) and all(a == b for a, b in zip(dims, declared) if isinstance(b, int))
 
 
 def _default_range(shape: Shape | None) -> ShapeRange | None:

@@ -81,7 +81,8 @@ def _results(
     with contextlib.ExitStack() as stack:
         try:
             loaded = stack.enter_context(loading)
-        except refusals as error:
+        # Without Keras 2 installed, loading one of its optimizers raises an AttributeError.
+        except (*refusals, AttributeError) as error:
             return [Rejected(f"TensorFlow does not load it: {_reason(error)}")] * len(calls)
         for call in calls:
             try:
@@ -169,7 +170,6 @@ def as_array(value: Any) -> Array:
 
 def _reason(error: Exception) -> str:
     """TensorFlow puts the cause among stack traces."""
-    message = str(getattr(error, "message", error)).partition("Original stack trace")[0]
-    lines = [line for line in message.splitlines() if line and not line[0].isspace()]
+    lines = tensorflow.message_lines(error)
     noise = ("Graph execution error", "Detected at node", "Node: ")
     return " ".join(line for line in lines if not line.startswith(noise))[:_REASON_LENGTH]

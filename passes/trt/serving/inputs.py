@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from passes.ir import DType, GraphpassError
-from passes.ir.shape import format_shape
+from passes.ir.shape import fits, format_shape
 from passes.trt.runtime import DeviceArray
 from passes.trt.runtime.arrays import dtype_of_interface
 
@@ -32,15 +32,11 @@ class InputPort:
             shape, dtype = form
             if dtype != self._dtype.numpy:
                 raise GraphpassError(f"input {self._name!r} must be {self._dtype}, not {dtype}")
-            if self._shape is not None and not _fits(shape, self._shape):
+            if self._shape is not None and not fits(shape, self._shape):
                 wanted, given = format_shape(self._shape), format_shape(shape)
                 raise GraphpassError(f"input {self._name!r} must have shape {wanted}, not {given}")
             self._last_accepted = form
         return value
-
-
-def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(declared) and all(size in (None, given) for given, size in zip(shape, declared))
 
 
 def _converted(name: str, value: Any, dtype: DType) -> Any:
