@@ -69,3 +69,14 @@ def test_verify_uses_the_users_inputs(graphpass, graph_file):
     np.save("x.npy", X * 100)
     graphpass("verify", *models)
     graphpass("verify", *models, "--feed", "x=x.npy", code=1)
+
+
+def test_a_model_whose_objects_tensorflow_cannot_revive_gets_no_traceback(
+    graphpass, saved_model, monkeypatch
+):
+    def load(*arguments):
+        raise AttributeError("'_UserObject' object has no attribute 'add_slot'")
+
+    monkeypatch.setattr("tensorflow.saved_model.load", load)
+    assert "verified" in graphpass("optimize", saved_model, "-o", "out", "--verify").out
+    assert "Keras 2" in graphpass("run", saved_model, "--shape", "1x8x8x3", code=2).err
