@@ -60,6 +60,13 @@ def test_a_converted_model_written_again_runs_in_tensorflow():
     np.testing.assert_array_equal(got, np.floor(np.maximum(X @ WEIGHTS + 1, 0)))
 
 
+def test_a_newer_engine_is_carried_along_but_not_read(capsys):
+    Path("newer.pb").write_bytes(Path("graph.pb").read_bytes().replace(b'"version":1', b'"version":2'))
+    graphpass("optimize newer.pb -o again.pb")
+    assert main(["inspect", "again.pb"]) == 2
+    assert "format version 2, and this graphpass reads version 1" in capsys.readouterr().err
+
+
 def test_a_calibration_table():
     table = read_table("table.json")
     assert (table.method, table.samples) == ("percentile 99.99", 1)

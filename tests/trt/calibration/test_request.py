@@ -105,6 +105,7 @@ def test_a_table_that_does_not_fit_is_refused(tmp_path, model, edit, message):
         ({"samples": "absent"}, "samples absent: No such file"),
         ({"samples": "."}, "holds no .npz file"),
         ({"samples": "cut/a.npz"}, "a.npz: it is no NumPy file"),
+        ({"samples": "cut/b.npy"}, "b.npy: it is no NumPy file"),
         ({"samples": SAMPLES[0]}, "iterable of batches"),
         ({"samples": iter(())}, "no samples"),
         ({"samples": [SAMPLES[0], {"X": 1}]}, "sample 2: the model has no input 'X'"),
@@ -117,6 +118,7 @@ def test_a_bad_request_is_refused(tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cut").mkdir()
     (tmp_path / "cut/a.npz").write_bytes(b"PK\3\4")
+    (tmp_path / "cut/b.npy").write_bytes(b"\x93NUMPY\1\0\2\0{\n")
     with pytest.raises(GraphpassError, match=message):
         converted(dense(), **{"precision": "int8", **options})
 
