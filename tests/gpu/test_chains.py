@@ -10,13 +10,14 @@ import pytest
 
 from tests.gpu.chains import fault_of
 from tests.gpu.workers import run_jobs, write_results
+from tests.trt.converters.chains import FIRST_SEEDS
 
 pytestmark = pytest.mark.gpu
 
 
 def test_fused_kernels_match_the_interpreter(gpu):
     numbers = range(*map(int, os.environ.get("GRAPHPASS_SEEDS", "0:20").split(":")))
-    seeds = [number + family for number in numbers for family in range(0, 5000, 1000)]
+    seeds = [number + family for number in numbers for family in FIRST_SEEDS]
     results = {"passed": 0, "failures": {}}
 
     def on_result(job, fault):

@@ -17,12 +17,7 @@ _SATURATED_SQUARE = 36
 
 @converter(NORMALIZE)
 def normalize(net: Net, node: Node, x: Operand, scale: Operand, shift: Operand) -> Operand:
-    if net.unrolls(x, axes := node.attr("axes")):
-        wide = net.cast(x, np.float32)
-        centred = wide - net.reduce("AVG", wide, axes, keep_dims=True)
-        variance = net.reduce("AVG", centred * centred, axes, keep_dims=True)
-        return net.cast(centred / net.unary("SQRT", variance + node.attr("epsilon")), x.dtype) * scale + shift
-    mask = sum(1 << axis for axis in axes)
+    mask = sum(1 << axis for axis in node.attr("axes"))
     tensors = map(net.tensor, (x, scale, shift))
     return net.result(net.add(tensorrt.normalization_layer(), *tensors, mask, epsilon=node.attr("epsilon")))
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +10,12 @@ from numpy.typing import DTypeLike
 
 from bindings import tensorrt
 from passes.trt.network.layers import Layers
-from passes.trt.network.operand import Layout, Operand, Size, Term, natural
+from passes.trt.network.operand import Layout, Operand, Size, Term, channels_first, natural
 from passes.trt.network.registry import Unsupported, require
 from passes.trt.settings import EngineSettings
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
-_MAX_UNROLLED = 7
 _EXACT: dict[str, np.ufunc] = {
     "SUM": np.add,
     "SUB": np.subtract,
@@ -307,27 +304,13 @@ class Net(Layers):
         axes = [x.axis(axis) for axis in axes]
         if not axes:
             return x
-        if self.unrolls(x, axes):
-            result = self._unrolled(operation, x, axes)
-            return result if keep_dims else self.squeeze(result, axes)
+        if crosses_short_rows(x, axes):
+            kept, reduced = ([axis for axis in x.layout if (axis in axes) == side] for side in (False, True))
+            layout = (*kept, *reduced) if (*kept, *reduced) != x.layout else (*kept, *reversed(reduced))
+            x = self.wrap(self.tensor(x, layout), layout)
         kind = getattr(self.trt.ReduceOperation, operation)
         layer = self.add("reduce", self.held(x), kind, self.axes_mask(x, axes), keep_dims)
         return self.result(layer, x.layout if keep_dims else _without(x.layout, axes))
-
-    def unrolls(self, x: Operand, axes: Sequence[int]) -> bool:
-        """Whether so few elements are combined that no reducing layer may do it.
-
-        TensorRT-RTX 1.4 computes such a layer wrongly once it fuses it with a later reduction.
-        """
-        return 0 < math.prod(x.shape[axis] or 0 for axis in axes) <= _MAX_UNROLLED
-
-    def _unrolled(self, operation: str, x: Operand, axes: Sequence[int]) -> Operand:
-        combine = functools.partial(self.binary, "SUM" if operation == "AVG" else operation)
-        total = self.cast(x, np.float32) if x.is_floating else x
-        counts = [x.static_size(axis, "a reduced size") for axis in axes]
-        for axis, count in zip(axes, counts):
-            total = functools.reduce(combine, [self.slice_axis(total, axis, at, 1) for at in range(count)])
-        return self.cast(total / math.prod(counts) if operation == "AVG" else total, x.dtype)
 
     def axes_mask(self, x: Operand, axes: Sequence[int]) -> int:
         """TensorRT's bit mask for axes of `held(x)`."""
@@ -355,6 +338,17 @@ class Net(Layers):
             arguments.append(self.tensor(x, swapped if is_swapped else None))
             arguments.append(getattr(self.trt.MatrixOperation, "TRANSPOSE" if is_swapped else "NONE"))
         return self.result(self.add("matrix_multiply", *arguments))
+
+
+def crosses_short_rows(x: Operand, axes: Sequence[int]) -> bool:
+    """Whether combining the axes spans several rows of 2 to 7 elements, as the network holds them.
+
+    TensorRT-RTX 1.4 computes that wrongly if it fuses in earlier work along each row, such as a softmax.
+    A transpose keeps the two apart. Pooling a convolution's small images is right as it is.
+    """
+    *outer, row = [axis for axis in x.layout if x.shape[axis] != 1] or [0]
+    is_pooling = x.rank == 4 and x.layout == channels_first(4) and sorted(axes) == [1, 2]
+    return x.shape[row] in range(2, 8) and not set(axes).isdisjoint(outer) and not is_pooling
 
 
 def _require_quotient(a: Operand, b: Operand) -> None:

@@ -237,6 +237,11 @@ def softmax(c, x, shape):
     return c.op("Mul", c.op("Softmax", x), float(shape[-1]))
 
 
+def across(c, x, shape):
+    x = c.op("Transpose", x, [0, *range(2, len(shape)), 1])
+    return c.choice([softmax, normalization])(c, x, c.shape(x))
+
+
 def bias(c, x, shape):
     return c.op("AddV2", x, c.weights(shape[-1]))
 
@@ -284,9 +289,21 @@ def _epilogues(c):
 def _reductions(c):
     """Along one axis and then another, which TensorRT makes one kernel."""
     rows = c.choice([[8], [8], [3], [49], [8, 8]])
-    x = c.input([c.batch, *rows, c.choice([*range(2, 18), 21, 33, 64, 768])], [0] * c.is_dynamic)
+    x = c.input([c.batch, *rows, c.choice([*range(2, 8), *range(2, 10), 21, 64])], [0] * c.is_dynamic)
     middle = [_any_of(with_a_constant)] * c.flip()
-    return x, [_any_of(normalization, normalization, softmax), *middle, _any_of(reduction)]
+    return x, [
+        _any_of(normalization, softmax, softmax, with_a_constant),
+        *middle,
+        _any_of(*[reduction] * 5, across),
+    ]
 
 
-_FAMILIES = (_anything, _with_sizes_of_one, _products, _epilogues, _reductions)
+def _tiny_images(c):
+    c.sizes, sides = (3, 16, 64), [c.randint(1, 3), c.randint(1, 3)]
+    x = c.input([c.batch, *sides, c.choice(c.sizes)], [0] * c.is_dynamic)
+    windows = _any_of(convolution, convolution, convolution, depthwise, pool)
+    return x, [*[windows] * c.flip(), *[_any_of(joined)] * c.flip(), windows]
+
+
+_FAMILIES = (_anything, _with_sizes_of_one, _products, _epilogues, _reductions, _tiny_images)
+FIRST_SEEDS = range(0, 1000 * len(_FAMILIES), 1000)

@@ -7,10 +7,10 @@ import passes
 from passes.formats import graph_def_bytes
 from passes.testing.backend import InterpreterBackend
 from tests.graphs import run
-from tests.trt.converters.chains import Chain
+from tests.trt.converters.chains import FIRST_SEEDS, Chain
 
 
-@pytest.mark.parametrize("seed", [family + each for family in range(0, 5000, 1000) for each in (2, 3)])
+@pytest.mark.parametrize("seed", [family + each for family in FIRST_SEEDS for each in (2, 3)])
 def test_a_chain_matches_tensorflow(seed):
     chain = Chain(seed)
     (want,) = run(

@@ -102,6 +102,12 @@ def clipped_then_shifted(d, op):
     return tf.nn.relu6(y) + 2
 
 
+@cases("Conv2D", count=2)
+def never_stepping(d, op):
+    x = d.tensor([d.size(8, 8), 1, 1, 3])
+    return raw(op, tf.concat([x, tf.tanh(x)], 2), d.array([1, 1, 3, 3]), [1, 2, 2, 1], padding="SAME")
+
+
 @cases("Conv2DBackpropInput", count=14)
 @cases("Conv3DBackpropInputV2", count=6)
 def transposed_convolution(d, op):

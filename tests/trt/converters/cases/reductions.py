@@ -19,7 +19,6 @@ def reduce(d, op):
 
 @cases("Sum", "Prod", "Mean", "Max", "Min", "Softmax", count=2)
 def long_rows(d, op):
-    """A few elements are combined without TensorRT's reducing layers."""
     x = d.tensor([d.size(), 12], among=[-1, 1, 1, 0.5, 2])
     return raw(op, x) if op == "Softmax" else raw(op, x, 1)
 
