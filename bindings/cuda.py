@@ -123,7 +123,7 @@ class PinnedBuffer:
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.address = int(check(device.api.cuMemHostAlloc(nbytes, 0)))
-        self.bytes = np.frombuffer((ctypes.c_uint8 * nbytes).from_address(self.address), np.uint8)
+        self.bytes = np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(self.address)), np.uint8)
         device.release_with(self, device.api.cuMemFreeHost, self.address)
 
 
