@@ -21,7 +21,7 @@ from passes.trt.runtime.queue import why_no_gpu
 from passes.verify.comparison import Comparison, judge, repeatable_results
 from passes.verify.native import is_saved_model, native
 from passes.verify.subject import Rejected, Result, Subject, Trial
-from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance
+from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, mixed_precision
 
 FORMAT_VERSION = 1
 ORIGINAL = Variant("original")
@@ -134,8 +134,10 @@ class Contest:
         started = worker.call(variants.start, stored, self._trial, by_engines)
         # On a GPU, TensorFlow multiplies in the same 19-bit format as a float32 engine.
         precision = variant.precision or ("fp32" if started.runs_on.endswith("GPU") else None)
-        tolerance = self.tolerance or (Tolerance(ENGINE_TOLERANCES[precision]) if precision else None)
-        comparison = self._compare(self._trial, self._expected, started.outputs, tolerance)
+        own_precision, tolerance = mixed_precision(self.model) or ("fp32", None)
+        if precision:
+            tolerance = Tolerance(max(ENGINE_TOLERANCES[precision], ENGINE_TOLERANCES[own_precision]))
+        comparison = self._compare(self._trial, self._expected, started.outputs, self.tolerance or tolerance)
         row["runs_on"] = started.runs_on
         if comparison.mismatch is not None:
             row |= {"status": WRONG, "reason": comparison.mismatch.description}
