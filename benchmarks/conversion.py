@@ -24,9 +24,9 @@ def _graphpass(command: str, model: Exported, scratch: Path, *options: str) -> d
     return sorted(runs, key=lambda run: run["cpu_seconds"])[_REPEATS // 2]
 
 
-def _tf2onnx(python: Path, zoo: Path, names: list[str], scratch: Path) -> Path:
+def _tf2onnx(python: Path, model: Exported, scratch: Path) -> Path:
     results = scratch / "tf2onnx.json"
-    command = [python, "-m", "benchmarks.peers.onnx_export", zoo, scratch, *names, "-o", results]
+    command = [python, "-m", "benchmarks.peers.onnx_export", model.root, scratch, model.name, "-o", results]
     subprocess.run(list(map(str, command)), check=True)
     return results
 
@@ -44,14 +44,15 @@ def main() -> None:
     names = select(arguments.names, ZOO)
     with tempfile.TemporaryDirectory() as folder:
         scratch, recorded = Path(folder), arguments.recorded
-        if arguments.tf2onnx:
-            recorded = _tf2onnx(arguments.tf2onnx, arguments.folder, names, scratch)
-        onnx = json.loads(recorded.read_text()) if recorded else {"rows": []}
-        onnx_rows = {row.pop("model"): row for row in onnx.pop("rows")}
-        notes = {"tf2onnx": {**onnx, "same_run": bool(arguments.tf2onnx)}} if recorded else {}
         rows: list[dict[str, Any]] = []
         for name in names:
             model = Exported(arguments.folder, name)
+            # The contestants for one model run close together, as a shared machine's speed drifts.
+            if arguments.tf2onnx:
+                recorded = _tf2onnx(arguments.tf2onnx, model, scratch)
+            onnx = json.loads(recorded.read_text()) if recorded else {"rows": []}
+            onnx_rows = {row.pop("model"): row for row in onnx.pop("rows")}
+            notes = {"tf2onnx": {**onnx, "same_run": bool(arguments.tf2onnx)}} if recorded else {}
             shape = "x".join(map(str, model.spec.shapes[0]))
             engine_options = ["--precision", "fp16", "--shape", shape, "--require-full"]
             row = {
