@@ -5,19 +5,17 @@ import numpy as np
 import passes
 from passes.testing.backend import InterpreterBackend
 from passes.verify.tolerance import ENGINE_TOLERANCES
-from tests.trt.converters.chains import Chain
+from tests.trt.converters.chains import Chain, error_of
 
 
 def _error(chain, precision):
-    """The largest relative L2 error. Where terms cancel, their own size of about 1 is the measure."""
     model, errors = chain.converted(precision), []
     gpu, interpreter = (
         passes.trt.load(model, strict=True, backend=backend).signatures["serving_default"]
         for backend in (None, InterpreterBackend())
     )
     for feeds in chain.feeds:
-        got, want = gpu(**feeds)["y"], interpreter(**feeds)["y"]
-        errors.append(np.linalg.norm(got - want) / max(np.linalg.norm(want), 0.25 * want.size**0.5))
+        errors.append(error_of(gpu(**feeds)["y"], interpreter(**feeds)["y"]))
     return float(np.max(errors))
 
 

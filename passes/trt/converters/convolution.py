@@ -1,6 +1,5 @@
 """Convolutions: plain, grouped, depthwise and transposed, in two and three dimensions."""
 
-import dataclasses
 import itertools
 from typing import Any
 
@@ -40,7 +39,6 @@ def convolve(
     net: Net, window: Window, x: Operand, kernel: Operand, groups: int, bias: Operand | None
 ) -> Operand:
     """`kernel` is as TensorFlow has it: the spatial axes, the inputs of a group, the outputs."""
-    window, x = _without_idle_strides(net, window, x)
     weights, kernel_input = _weights(net, kernel)
     layer = net.add(
         "convolution_nd",
@@ -56,17 +54,6 @@ def convolve(
         **window.padding_settings(net, x),
     )
     return net.result(layer, window.layout)
-
-
-def _without_idle_strides(net: Net, window: Window, x: Operand) -> tuple[Window, Operand]:
-    """TensorRT-RTX 1.4 can misplace the pixels of a pointwise convolution that never takes a step."""
-    axes = []
-    for each in window.axes:
-        length = x.shape[each.axis]
-        if each.size == 1 and length and length <= each.stride and each.padding(length) == (0, 0):
-            x, each = net.slice_axis(x, each.axis, 0, 1), dataclasses.replace(each, stride=1)
-        axes.append(each)
-    return Window(window.channel_axis, tuple(axes)), x
 
 
 @converter("Conv2DBackpropInput", "Conv3DBackpropInputV2", arithmetic=Arithmetic.PRODUCT)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from passes.trt.network.net import Net
 
 MAX_RANK = 8
+_POINTWISE = frozenset({"activation", "cast", "elementwise", "unary"})
 
 
 class Layers:
@@ -33,6 +34,8 @@ class Layers:
         self.calls: list[str] = []
         # Whether layers are being added inside a conditional.
         self.is_in_branch = False
+        # The tensors that a convolution's kernel may write itself.
+        self.convolved: set[Any] = set()
 
     def add(self, kind: str, *arguments: Any, inputs: Any = None, **settings: Any) -> Any:
         """Call the network's `add_<kind>`, then give the layer `inputs` by index and set its attributes."""
@@ -41,6 +44,9 @@ class Layers:
             layer.set_input(index, tensor)
         for name, value in settings.items():
             setattr(layer, name, value)
+        is_epilogue = kind in _POINTWISE and not self.convolved.isdisjoint(arguments[:2])
+        if is_epilogue or kind in ("convolution_nd", "deconvolution_nd"):
+            self.convolved.add(layer.get_output(0))
         return layer
 
     def named(self, layer: Any) -> Any:

@@ -234,6 +234,7 @@ class Net(Layers):
         operands = [x for x in operands if x.shape[x.axis(axis)] != 0] or operands[:1]
         if len(operands) == 1:
             return operands[0]
+        operands = [self._copied_if_convolved(x) if x.position(axis) > 1 else x for x in operands]
         tensors, layout = self.aligned(operands)
         return self.result(
             self.add("concatenation", tensors, axis=layout.index(operands[0].axis(axis))), layout
@@ -253,6 +254,7 @@ class Net(Layers):
         wholes = [x.unknown_sizes.get(axis, size) for axis, size in enumerate(x.shape)]
         if [*starts, *strides, *sizes] == [0] * x.rank + [1] * x.rank + wholes:
             return x
+        x = x if mode == "STRICT_BOUNDS" else self._copied_if_convolved(x)
         layer = self.add("slice", self.held(x), (0,) * x.rank, (1,) * x.rank, (1,) * x.rank)
         layer.mode = getattr(self.trt.SampleMode, mode)
         fields = {"start": starts, "shape": sizes, "stride": strides}
@@ -265,6 +267,18 @@ class Net(Layers):
         if mode == "FILL":
             layer.set_input(4, self.tensor(self._typed(x, fill)[1]))
         return self.result(layer, x.layout)
+
+    def _copied_if_convolved(self, x: Operand) -> Operand:
+        """TensorRT-RTX 1.4 lets a convolution write straight into a larger image, at the wrong places.
+
+        A gather of one channel too many is a copy that it does not see through.
+        """
+        if x.array is not None or self.held(x) not in self.convolved:
+            return x
+        channels = x.static_size(x.layout[1], "the number of channels")
+        indices = self.tensor(self.constant(np.arange(channels + 1) % channels, np.int32))
+        wider = self.result(self.add("gather", self.held(x), indices, 1), x.layout)
+        return self.slice_axis(wider, x.layout[1], 0, channels)
 
     def slice_axis(self, x: Operand, axis: int, start: Size, size: Size, stride: Size = 1) -> Operand:
         starts: list[Size] = [0] * x.rank
@@ -306,7 +320,10 @@ class Net(Layers):
             return x
         if crosses_short_rows(x, axes):
             kept, reduced = ([axis for axis in x.layout if (axis in axes) == side] for side in (False, True))
-            layout = (*kept, *reduced) if (*kept, *reduced) != x.layout else (*kept, *reversed(reduced))
+            if (layout := (*kept, *reduced)) == x.layout:
+                for axis in reduced:
+                    x = self.reduce(operation, x, [axis], keep_dims=True) if x.shape[axis] != 1 else x
+                return x if keep_dims else self.squeeze(x, axes)
             x = self.wrap(self.tensor(x, layout), layout)
         kind = getattr(self.trt.ReduceOperation, operation)
         layer = self.add("reduce", self.held(x), kind, self.axes_mask(x, axes), keep_dims)

@@ -22,6 +22,11 @@ def _step(*ranks, weight=1):
     return register
 
 
+def error_of(got, want):
+    """Relative L2 distance. Where terms cancel, as a normalized row does, their size is the measure."""
+    return float(np.linalg.norm(got - want) / max(np.linalg.norm(want), 0.25 * want.size**0.5))
+
+
 class Chain(random.Random):
     """Values stay near 1. The seed's thousands choose a family; `length` keeps only the first steps."""
 

@@ -1,13 +1,12 @@
 """The GPU's chains are judged by the interpreter, so here the interpreter is judged by TensorFlow."""
 
-import numpy as np
 import pytest
 
 import passes
 from passes.formats import graph_def_bytes
 from passes.testing.backend import InterpreterBackend
 from tests.graphs import run
-from tests.trt.converters.chains import FIRST_SEEDS, Chain
+from tests.trt.converters.chains import FIRST_SEEDS, Chain, error_of
 
 
 @pytest.mark.parametrize("seed", [family + each for family in FIRST_SEEDS for each in (2, 3)])
@@ -19,4 +18,4 @@ def test_a_chain_matches_tensorflow(seed):
     served = passes.trt.load(chain.converted("fp32"), strict=True, backend=InterpreterBackend())
     got = served.signatures["serving_default"](**chain.feeds[0])["y"]
     assert served.statistics.engine_calls == 1
-    assert np.linalg.norm(got - want) < 1e-5 * np.linalg.norm(want), str(chain)
+    assert error_of(got, want) < 1e-5, str(chain)

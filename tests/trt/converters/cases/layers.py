@@ -102,10 +102,14 @@ def clipped_then_shifted(d, op):
     return tf.nn.relu6(y) + 2
 
 
-@cases("Conv2D", count=2)
-def never_stepping(d, op):
-    x = d.tensor([d.size(8, 8), 1, 1, 3])
-    return raw(op, tf.concat([x, tf.tanh(x)], 2), d.array([1, 1, 3, 3]), [1, 2, 2, 1], padding="SAME")
+@cases("Conv2D", count=6)
+def enlarged_between_convolutions(d, op):
+    """TensorRT-RTX 1.4 would write the first one's result straight into the larger image."""
+    y = tf.nn.conv2d(d.tensor([d.size(2, 2), 3, 3, 3]), d.array([3, 3, 3, 16], low=-1, high=1), 1, "SAME")
+    y = tf.nn.relu(y + 1) if d.number > 3 else y
+    edges = [[0, 0], [1, 2], [0, 0], [0, 0]]
+    y = tf.concat([y, tf.tanh(y)], 2) if d.number % 4 < 2 else tf.pad(y, edges)
+    return raw(op, y, d.array([3, 3, 16, 3], low=-1, high=1), [1] * 4, padding="SAME")
 
 
 @cases("Conv2DBackpropInput", count=14)
