@@ -361,11 +361,12 @@ def crosses_short_rows(x: Operand, axes: Sequence[int]) -> bool:
     """Whether combining the axes spans several rows of 2 to 7 elements, as the network holds them.
 
     TensorRT-RTX 1.4 computes that wrongly if it fuses in earlier work along each row, such as a softmax.
-    A transpose keeps the two apart. Pooling a convolution's small images is right as it is.
+    A transpose keeps the two apart. Dynamic shapes, and pooling a convolution's images, need none.
     """
     *outer, row = [axis for axis in x.layout if x.shape[axis] != 1] or [0]
     is_pooling = x.rank == 4 and x.layout == channels_first(4) and sorted(axes) == [1, 2]
-    return x.shape[row] in range(2, 8) and not set(axes).isdisjoint(outer) and not is_pooling
+    is_at_risk = None not in x.shape and not is_pooling
+    return is_at_risk and x.shape[row] in range(2, 8) and not set(axes).isdisjoint(outer)
 
 
 def _require_quotient(a: Operand, b: Operand) -> None:
