@@ -320,7 +320,11 @@ class Net(Layers):
             return x
         if crosses_short_rows(x, axes):
             kept, reduced = ([axis for axis in x.layout if (axis in axes) == side] for side in (False, True))
-            if (layout := (*kept, *reduced)) == x.layout:
+            layout = (*kept, *reduced)
+            if layout == x.layout and len(self.calls) > 1 and not keep_dims:
+                # Two reductions in a loop's condition do not build.
+                layout = (*kept, *reversed(reduced))
+            elif layout == x.layout:
                 for axis in reduced:
                     x = self.reduce(operation, x, [axis], keep_dims=True) if x.shape[axis] != 1 else x
                 return x if keep_dims else self.squeeze(x, axes)
