@@ -318,13 +318,11 @@ class Net(Layers):
         axes = [x.axis(axis) for axis in axes]
         if not axes:
             return x
-        if crosses_short_rows(x, axes):
+        # The transpose does not build in a loop's condition, where everything is reduced to a scalar.
+        is_condition = len(self.calls) > 1 and len(axes) == x.rank and not keep_dims
+        if crosses_short_rows(x, axes) and not is_condition:
             kept, reduced = ([axis for axis in x.layout if (axis in axes) == side] for side in (False, True))
-            layout = (*kept, *reduced)
-            if layout == x.layout and len(self.calls) > 1 and not keep_dims:
-                # Two reductions in a loop's condition do not build.
-                layout = (*kept, *reversed(reduced))
-            elif layout == x.layout:
+            if (layout := (*kept, *reduced)) == x.layout:
                 for axis in reduced:
                     x = self.reduce(operation, x, [axis], keep_dims=True) if x.shape[axis] != 1 else x
                 return x if keep_dims else self.squeeze(x, axes)
