@@ -24,7 +24,7 @@ PEERS = {
 }
 MODES = ("device", "host")
 # A peer that computes everything in float16 rounds more than graphpass may, and should keep its speed.
-_PEER_TOLERANCE = 0.1
+_PEER_TOLERANCE = 0.04
 
 
 def parse_rows(texts: Sequence[str]) -> list[tuple[str, int]]:
