@@ -47,7 +47,8 @@ def check(model: Exported, precision: str, timeout: float) -> dict[str, Any]:
             feed = f"{model.info['input']}={model.input_file(sample)}"
             finished = _graphpass(timeout, "run", converted, "--strict", "--feed", feed, "-o", outputs)
             error = model.error(sample, np.load(outputs)[model.info["output"]])
-            return {"shape": model.spec.shapes[sample], "error": error, "printed": finished.output}
+            latency = "; ".join(line for line in finished.output.splitlines() if " ms" in line)
+            return {"shape": model.spec.shapes[sample], "error": error, "latency": latency}
 
         try:
             flags = ["--precision", precision, "--report", report, "--require-full", *shape_flags(model)]
@@ -66,8 +67,7 @@ def describe(row: dict[str, Any]) -> str:
     verdict = "ok" if row["passed"] else "FAILED"
     lines = [f"{row['model']} {row['precision']}: {verdict}, engines: {row.get('engines', 'none')}"]
     for run in row["runs"]:
-        latency = [" ".join(line.split()) for line in run["printed"].splitlines() if " ms" in line]
-        lines.append(f"  {'x'.join(map(str, run['shape']))}: error {run['error']:.1e}  {'; '.join(latency)}")
+        lines.append(f"  {'x'.join(map(str, run['shape']))}: error {run['error']:.1e}  {run['latency']}")
     if "failure" in row:
         lines.append(f"  {row['failure'][-500:]}")
     return "\n".join(lines)

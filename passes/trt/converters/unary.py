@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from passes.ir import DType, Node
+from passes.trt.fusions.ops import BIASED
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import ANY_TYPE, NUMBERS, Arithmetic, converter, require
@@ -14,6 +15,8 @@ from passes.trt.network.registry import ANY_TYPE, NUMBERS, Arithmetic, converter
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # Below this magnitude six terms of a series are exact in float32; above it, adding 1 loses little.
 _SERIES_RADIUS, _SERIES_POWERS = 0.0625, range(1, 7)
+# These start a kernel of their own, so they never join that of a convolution before them.
+_NEW_KERNELS = frozenset({*BIASED, *BIASED.values(), "AvgPool", "MaxPool", "Mean"})
 
 
 @converter("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Erf", "Floor", "Sin", "Sqrt")
@@ -104,7 +107,10 @@ def relu(net: Net, node: Node, x: Operand) -> Operand:
 
 @converter("Relu6")
 def relu6(net: Net, node: Node, x: Operand) -> Operand:
-    return net.activation("CLIP", x, alpha=0, beta=6)
+    """TensorRT-RTX 1.4 loses a clip's upper end when it fuses a convolution, the clip and what follows."""
+    if all(user.op in _NEW_KERNELS for user in node.output.users):
+        return net.activation("CLIP", x, alpha=0, beta=6)
+    return net.binary("MIN", net.activation("RELU", x), 6)
 
 
 @converter("LeakyRelu")

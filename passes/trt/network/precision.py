@@ -27,8 +27,8 @@ def narrow_type(precision: str) -> np.dtype[Any]:
 
 
 def lacks_layer(node: Node, precision: str) -> bool:
-    """TensorRT-RTX 1.4 and 1.7 fail a whole engine that holds a transposed convolution in bfloat16."""
-    return precision == "bf16" and node.op in ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+    """In bfloat16, TensorRT-RTX builds no transposed convolution, and 1.4 cannot load every depthwise one."""
+    return precision == "bf16" and ("Backprop" in node.op or "Depthwise" in node.op)
 
 
 def choose_types(

@@ -103,12 +103,19 @@ def clipped_then_shifted(d, op):
 
 
 @cases("Conv2D", count=6)
+def saturated(d, op):
+    """Most results reach the upper end of the clip."""
+    kernel = d.array([1 + d.number % 2 * 2] * 2 + [8, [2, 12, 16][d.number % 3]], low=-2, high=2)
+    return tf.nn.relu6(raw(op, d.tensor([d.size(), 5, 5, 8]), kernel, [1] * 4, padding="SAME"))
+
+
+@cases("Conv2D", count=6)
 def enlarged_between_convolutions(d, op):
     """TensorRT-RTX 1.4 would write the first one's result straight into the larger image."""
     y = tf.nn.conv2d(d.tensor([d.size(2, 2), 3, 3, 3]), d.array([3, 3, 3, 16], low=-1, high=1), 1, "SAME")
     y = tf.nn.relu(y + 1) if d.number > 3 else y
     edges = [[0, 0], [1, 2], [0, 0], [0, 0]]
-    y = tf.concat([y, tf.tanh(y)], 2) if d.number % 4 < 2 else tf.pad(y, edges)
+    y = tf.concat([y, tf.abs(y)], 2) if d.number % 4 < 2 else tf.pad(y, edges)
     return raw(op, y, d.array([3, 3, 16, 3], low=-1, high=1), [1] * 4, padding="SAME")
 
 
