@@ -31,8 +31,11 @@ _JSON = st.recursive(
 @functools.cache
 def _sample():
     model = chain("engine", batches=[(1, 2, 4)], fp32_nodes=("Mul",), ranges=(("Mul:0", 2.0),))
-    graph_def = GraphDef.FromString(graph_def_bytes(model))
-    return graph_def, next(node for node in graph_def.node if ENGINE_ATTR in node.attr).attr[ENGINE_ATTR]
+    return bytes(graph_def_bytes(model))
+
+
+def _engine_attr(graph_def):
+    return next(node for node in graph_def.node if ENGINE_ATTR in node.attr).attr[ENGINE_ATTR]
 
 
 @st.composite
@@ -52,17 +55,15 @@ def _with_other_value(draw, text):
 
 
 def inputs(folder):
-    text = _sample()[1].s
+    text = _engine_attr(GraphDef.FromString(_sample())).s
     return _with_other_value(text) | spliced(text, BYTES | st.just(b"[" * 100_000))
 
 
 def check(text, folder):
-    graph_def, attr = _sample()
-    attr.s, original = text, attr.s
-    try:
-        model = passes.load(graph_def)
-    finally:
-        attr.s = original
+    # A fresh message, since protobuf keeps every value that a field of one has held.
+    graph_def = GraphDef.FromString(_sample())
+    _engine_attr(graph_def).s = text
+    model = passes.load(graph_def)
     with may_refuse():
         json.dumps(summarize(model))
         for engine in find_engines(model):
