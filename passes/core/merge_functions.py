@@ -29,7 +29,8 @@ def merge_functions(model: Model, context: Context) -> None:
         return
     callers, fixed = model.callers(), functions_known_outside(model)
     stateful: set[str] = set()
-    first_with: dict[Hashable, str] = {}
+    # A key is as large as its function, so only its hash is kept.
+    kept: dict[int, list[str]] = {}
     # Callees go first, so that their callers have become equal by the time they are compared.
     for name in model.reachable_functions(model.functions):
         if name not in outlines:
@@ -38,8 +39,11 @@ def merge_functions(model: Model, context: Context) -> None:
         if any(map(has_own_state, function)) or not stateful.isdisjoint(model.callees_of(name)):
             stateful.add(name)
         elif counts[outlines[name]] > 1 and name not in fixed and all(map(_can_redirect, callers[name])):
-            twin = first_with.setdefault(_key(function), name)
-            if twin != name:
+            alike = kept.setdefault(hash(key := _key(function)), [])
+            twin = next((other for other in alike if _key(model.functions[other]) == key), None)
+            if twin is None:
+                alike.append(name)
+            else:
                 for node in callers[name]:
                     redirect(node, name, twin)
                 model.remove_function(name)

@@ -16,6 +16,14 @@ def test_equal_functions_merge_at_every_depth():
     assert len(Traced(lambda x: make()(make()(x)), x=X).rewrite("merge-functions").model.functions) == 2
 
 
+def test_functions_that_differ_only_late_in_a_constant_stay_apart():
+    def call(x, last):
+        return tf.function(lambda a: tf.reduce_sum(a) * [*[1.0] * 99, last], autograph=False)(x)
+
+    result = Traced(lambda x: [call(x, last) for last in (2.0, 3.0, 3.0)], x=X).rewrite("merge-functions")
+    assert len(result.model.functions) == 2
+
+
 def test_seeded_generators_stay_apart():
     def draw():
         return tf.function(lambda: tf.raw_ops.RandomUniform(shape=[2], dtype=tf.float32, seed=1, seed2=2))()
