@@ -18,7 +18,7 @@ from passes.formats.meta_graph.signatures import NO_SIGNATURE
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
 from passes.ir.shape import format_shape
-from passes.ops import infer_shapes
+from passes.ops.inference import infer_node, infer_shapes
 
 _T = TypeVar("_T")
 
@@ -98,7 +98,6 @@ def check_file(path: Path, inputs: Sequence[Path], force: bool) -> None:
 def _inputs_named(model: Model, name: str, flag: str) -> list[Value]:
     """The inputs that have a signature key, or else a tensor or node name. No name means the only one."""
     graph = model.graph
-    infer_shapes(graph)
     keyed = [pair for each in model.signatures.values() for pair in each.inputs.items()]
     keys = list(dict.fromkeys(key for key, _ in keyed))
     if not name and len(keys) != 1:
@@ -110,7 +109,13 @@ def _inputs_named(model: Model, name: str, flag: str) -> list[Value]:
             f"{flag}: the model has no input {name!r}; it has {terminal.abridged(keys)}."
             + suggestion(name, keys)
         )
-    return list(dict.fromkeys(map(graph.value, found)))
+    values = list(dict.fromkeys(map(graph.value, found)))
+    for value in values:
+        if value.node.op == "Placeholder":
+            infer_node(value.node)
+        else:
+            infer_shapes(graph)
+    return values
 
 
 def _check_shape(dims: Sequence[int | None], value: Value, name: str) -> None:
