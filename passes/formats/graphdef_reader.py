@@ -1,7 +1,8 @@
 """From a GraphDef message to the IR."""
 
+import functools
 import sys
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -19,18 +20,27 @@ _NO_TYPES: Mapping[str, str] = {}
 RESOURCE_ID = "resource_arg_unique_id"
 
 
-def read_graph_def(proto: Proto, nodes: Iterable[tuple[Proto, Tensor | None]] | None = None) -> Model:
+_Signatures = Callable[[str], OpDef | None]
+
+
+def read_graph_def(
+    proto: Proto,
+    nodes: Iterable[tuple[Proto, Tensor | None]] | None = None,
+    functions: Sequence[Proto] | None = None,
+) -> Model:
     """Build a model with no interface yet. It keeps the message's tensors, so do not change them.
 
-    `nodes` stand in for the message's own, each with its attribute `value` if that was read apart.
+    `nodes` and `functions` stand in for the message's own; each node comes with its attribute `value` if
+    that was read apart.
     """
     model = Model()
     model.header = without(proto, ("node", "library"))
     if proto.HasField("library"):
         model.header.library.CopyFrom(without(proto.library, ("function",)))
     with collector_paused():
-        signatures = {each.signature.name: OpDef(each.signature) for each in proto.library.function}
-        for definition in proto.library.function:
+        functions = proto.library.function if functions is None else functions
+        signatures = _signatures_of(functions)
+        for definition in functions:
             name = definition.signature.name
             try:
                 if _is_template(definition):
@@ -57,6 +67,20 @@ def without(proto: Proto, names: Container[str]) -> Proto:
     )
 
 
+def _signatures_of(functions: Sequence[Proto]) -> _Signatures:
+    """Finds the signature of a function that a node has as its op, which few do."""
+
+    @functools.cache
+    def positions() -> dict[str, int]:
+        return {each.signature.name: position for position, each in enumerate(functions)}
+
+    @functools.cache
+    def signature(name: str) -> OpDef | None:
+        return OpDef(functions[positions()[name]].signature) if name in positions() else None
+
+    return signature
+
+
 def _is_template(definition: Proto) -> bool:
     signature = definition.signature
     return bool(signature.attr) or not all(arg.type for arg in (*signature.input_arg, *signature.output_arg))
@@ -72,9 +96,9 @@ def _read_attrs(attrs: Proto, declared: Mapping[str, str] = _NO_TYPES) -> dict[s
     return values
 
 
-def _read_node(graph: Graph, proto: Proto, signatures: dict[str, OpDef], value: Tensor | None = None) -> Node:
+def _read_node(graph: Graph, proto: Proto, signatures: _Signatures, value: Tensor | None = None) -> Node:
     op = sys.intern(proto.op)
-    definition = find_op(op) or signatures.get(op)
+    definition = find_op(op) or signatures(op)
     attrs = _read_attrs(proto.attr, definition.attr_types if definition else _NO_TYPES)
     if value is not None:
         attrs["value"] = value
@@ -93,7 +117,7 @@ def _read_node(graph: Graph, proto: Proto, signatures: dict[str, OpDef], value: 
 
 
 def _read_main_graph(
-    graph: Graph, protos: Iterable[tuple[Proto, Tensor | None]], signatures: dict[str, OpDef]
+    graph: Graph, protos: Iterable[tuple[Proto, Tensor | None]], signatures: _Signatures
 ) -> None:
     unconnected = [(_read_node(graph, proto, signatures, value), proto.input[:]) for proto, value in protos]
     # Each list of names is dropped once used, to make room for the edges.
@@ -110,7 +134,7 @@ def _read_main_graph(
     graph.sorted_nodes()
 
 
-def _read_function(model: Model, proto: Proto, signatures: dict[str, OpDef]) -> Function:
+def _read_function(model: Model, proto: Proto, signatures: _Signatures) -> Function:
     function = Function(model, proto.signature.name)
     function.attrs = _read_attrs(proto.attr)
     function.extra = without(proto, ("node_def", "ret", "attr", "arg_attr", RESOURCE_ID)).SerializeToString(
@@ -129,8 +153,8 @@ def _read_function(model: Model, proto: Proto, signatures: dict[str, OpDef]) -> 
     for node in nodes:
         if node.op in (ARG, RETVAL, CONTROL_RET):
             raise GraphpassError(f"node {node.name!r} is an {node.op}, which a function's body cannot hold")
-        if find_op(node.op) is None and node.op in signatures:
-            for value, port in zip(node.outputs, signatures[node.op].output_ports(node.attrs)):
+        if find_op(node.op) is None and (signature := signatures(node.op)) is not None:
+            for value, port in zip(node.outputs, signature.output_ports(node.attrs)):
                 value.port = port
     for node, each in zip(nodes, proto.node_def):
         names = each.input[:]
@@ -165,6 +189,8 @@ def _body_values(function: Function, reference: str) -> list[Value]:
     if node.op == ARG:
         return node.outputs
     definition = node.definition
+    if definition is not None and port == definition.first_port and node.outputs:
+        return node.outputs[:1]
     is_known = definition is not None and (bool(node.outputs) or not definition.outputs)
     if definition is not None and is_known and node.outputs and node.output.port is None:
         ports: list[str | None] = list(definition.output_ports(node.attrs))

@@ -1,4 +1,4 @@
-"""Reading a binary GraphDef file node by node, with its large constants going straight into arrays.
+"""Reading a binary GraphDef file by nodes and functions, with large constants going straight into arrays.
 
 Parsing the whole message would copy each weight three times, and hold every node twice.
 """
@@ -7,7 +7,7 @@ import array
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -15,10 +15,11 @@ from google.protobuf.message import DecodeError
 from passes.formats import wire
 from passes.formats.graphdef_reader import read_graph_def
 from passes.ir import Array, DType, GraphpassError, Model, Tensor
-from passes.ir.schema import AttrValue, GraphDef, NodeDef, Proto
+from passes.ir.schema import FunctionDef, GraphDef, NodeDef, Proto
 
-_TINY_BYTES, _LARGE_BYTES = 256, 65_536
-_NODE_TAG, _VARINT, _LENGTH_DELIMITED = 0x0A, 0, 2
+_LARGE_BYTES = 65_536
+_NODE_TAG, _LIBRARY_TAG, _FUNCTION_TAG = 0x0A, 0x12, 0x0A
+_VARINT, _LENGTH_DELIMITED = 0, 2
 # The fields that lead from a NodeDef to a tensor's content.
 _TO_CONTENT = (5, 2, 8, 4)
 # Stands in for the content, to show where the parser would have put it.
@@ -32,39 +33,57 @@ def read_streamed(path: Path) -> Model | None:
             size = os.fstat(file.fileno()).st_size
             if size > wire.MAX_MESSAGE_BYTES or file.peek(1)[:1] != bytes([_NODE_TAG]):
                 return None
-            spans, rest = _split(file, size)
+            nodes, functions, rest = _split(file, size)
             header = GraphDef.FromString(rest)
-            if header.node or not all(each.signature.name for each in header.library.function):
+            if header.node or header.library.function:
                 return None
-            return read_graph_def(header, _nodes(file, spans))
+            return read_graph_def(header, _nodes(file, nodes), _Functions(file, functions))
     except (DecodeError, GraphpassError):
         return None
 
 
-def _split(file: BinaryIO, size: int) -> tuple[Sequence[int], bytes]:
-    """Where each node starts and ends, and the rest of the message."""
-    spans, rest = array.array("q"), []
+def _split(file: BinaryIO, size: int) -> tuple[Sequence[int], Sequence[int], bytes]:
+    """Where each node and each function starts and ends, and the rest of the message."""
+    nodes, functions, rest = array.array("q"), array.array("q"), []
     for tag, start, end in _fields(file, 0, size):
         if tag == _NODE_TAG:
-            spans.extend((start, end))
+            nodes.extend((start, end))
+        elif tag == _LIBRARY_TAG:
+            library = []
+            for inner_tag, first, last in _fields(file, start, end):
+                if inner_tag == _FUNCTION_TAG:
+                    functions.extend((first, last))
+                else:
+                    library.append(_field(inner_tag, _read(file, first, last)))
+            rest.append(_field(tag, b"".join(library)))
         else:
             rest.append(_field(tag, _read(file, start, end)))
-    return spans, b"".join(rest)
+    return nodes, functions, b"".join(rest)
+
+
+class _Functions(Sequence[Proto]):
+    """Each is parsed when it is asked for, and not kept."""
+
+    def __init__(self, file: BinaryIO, spans: Sequence[int]) -> None:
+        self._file, self._spans = file, spans
+
+    def __len__(self) -> int:
+        return len(self._spans) // 2
+
+    def __getitem__(self, position: Any) -> Proto:
+        start, end = self._spans[2 * position], self._spans[2 * position + 1]
+        function = FunctionDef.FromString(_read(self._file, start, end))
+        if not function.signature.name:
+            raise DecodeError
+        return function
 
 
 def _nodes(file: BinaryIO, spans: Sequence[int]) -> Iterator[tuple[Proto, Tensor | None]]:
-    # A tensor keeps the message that it lies in alive, and each message takes a kilobyte or so.
-    tiny_tensors = AttrValue().list.tensor
     for start, end in zip(spans[::2], spans[1::2]):
         large = _large_constant(file, start, end) if end - start > _LARGE_BYTES else None
         node, value = large or (NodeDef.FromString(_read(file, start, end)), None)
-        if not (node.name and (op := node.op)):
+        if not (node.name and node.op):
             raise DecodeError
-        held = node.attr.get("value") if op == "Const" and end - start < _TINY_BYTES else None
-        if held is not None and held.HasField("tensor"):
-            tiny_tensors.append(held.tensor)
-            value = Tensor.from_proto(tiny_tensors[-1])
-            del node.attr["value"]
         yield node, value
 
 

@@ -13,7 +13,8 @@ All are immutable and hashable.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ from passes.ir.shape import Dim
 from passes.ir.tensor import Tensor
 
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
+_LONGEST_WORD = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +125,19 @@ def normalize_attr(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return Tensor.of(value) if isinstance(value, np.ndarray) else value
+
+
+def shared(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Most nodes have only types and words as attributes, and those that agree can hold one mapping."""
+    for value in attrs.values():
+        if type(value) is not DType and (type(value) is not str or len(value) > _LONGEST_WORD):
+            return attrs
+    return _mapping_of(tuple(attrs.items()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _mapping_of(items: tuple[tuple[str, DType | str], ...]) -> Mapping[str, Any]:
+    return dict(items)
 
 
 _KINDS = {

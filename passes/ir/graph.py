@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from passes.ir import replace
-from passes.ir.attrs import normalize_attr
+from passes.ir.attrs import normalize_attr, shared
 from passes.ir.dtypes import DType
 from passes.ir.errors import GraphpassError, suggestion
 from passes.ir.guards import forget_guards, forward_predecessors, note_new_dependency
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # With more readers than this, a value's loss of one changes nothing for the others.
 _FEW_READERS = 2
+_NO_ATTRS = shared({})
 
 
 class Graph:
@@ -146,7 +147,7 @@ class Graph:
             types = [value.dtype for value in node.outputs]
             name = self.unique_name(prefix + node.name)
             copy = copies[node] = self.insert(
-                Node(self, name, node.written_op, dict(node.attrs), types, node.device)
+                Node(self, name, node.written_op, node._attrs, types, node.device)
             )
             copy.extra = node.extra
             for old, new in zip(node.outputs, copy.outputs):
@@ -173,7 +174,7 @@ class Graph:
         complete, types = self._signature(op, inputs, attrs, output_types)
         if any(value.is_used for value in node.outputs[len(types) :]):
             raise GraphpassError(f"node {node.name!r} cannot become {op}: an output in use would vanish")
-        node.op, node._fed_op, node._attrs, node.extra = op, None, complete, b""
+        node.op, node._fed_op, node._attrs, node.extra = op, None, shared(complete), b""
         del node.outputs[len(types) :]
         node.outputs += [Value(node, index, DType.UNKNOWN) for index in range(len(node.outputs), len(types))]
         for value, dtype in zip(node.outputs, types):
@@ -218,7 +219,7 @@ class Graph:
             for source in list(node.control_inputs):
                 node.remove_control_input(source)
             # A node and its values form a cycle, which must not keep weights alive until it is collected.
-            node._attrs = {}
+            node._attrs = _NO_ATTRS
             self.version += 1
 
     def rename(self, node: Node, name: str) -> None:

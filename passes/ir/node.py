@@ -7,7 +7,7 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from passes.ir.attrs import ShapeAttr, functions_named, normalize_attr
+from passes.ir.attrs import ShapeAttr, functions_named, normalize_attr, shared
 from passes.ir.dtypes import Array, DType
 from passes.ir.errors import GraphpassError
 from passes.ir.opdefs import OpDef, find_op
@@ -152,7 +152,7 @@ class Node:
         graph: Graph,
         name: str,
         op: str,
-        attrs: dict[str, Any],
+        attrs: Mapping[str, Any],
         types: Sequence[DType],
         device: str = "",
     ) -> None:
@@ -160,7 +160,11 @@ class Node:
         self.name = name
         self.op = op
         self.device = device
-        self.outputs = [Value(self, index, dtype.base) for index, dtype in enumerate(types)]
+        if len(types) == 1:
+            # The usual case, without the spare room of a list that has grown.
+            self.outputs = [Value(self, 0, types[0].base)]
+        else:
+            self.outputs = [Value(self, index, dtype.base) for index, dtype in enumerate(types)]
         # Fields of the file that the IR does not model, serialized.
         self.extra = b""
         # A pinned node is known by name outside the graph, so that name must go on meaning the same.
@@ -168,7 +172,8 @@ class Node:
         self.is_removed = False
         # Whether shape inference has yet to see its latest state.
         self.is_stale = True
-        self._attrs = attrs
+        # Nodes share these, so an edit makes a new mapping.
+        self._attrs = shared(attrs)
         self._inputs: list[Value] = []
         self._control_inputs = _NO_NODES
         self._control_users = _NO_NODES
@@ -209,7 +214,7 @@ class Node:
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        """The attributes that are set explicitly; `passes.ir.attrs` lists their Python types."""
+        """The attributes that are set explicitly just now; `passes.ir.attrs` lists their Python types."""
         return MappingProxyType(self._attrs)
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
@@ -241,11 +246,12 @@ class Node:
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute that does not change the outputs' types; `Graph.rewrite` changes those."""
-        self._attrs[name] = normalize_attr(value)
+        self._attrs = {**self._attrs, name: normalize_attr(value)}
         self.graph.touch(self)
 
     def remove_attr(self, name: str) -> None:
-        if self._attrs.pop(name, _REQUIRED) is not _REQUIRED:
+        if name in self._attrs:
+            self._attrs = {key: value for key, value in self._attrs.items() if key != name}
             self.graph.touch(self)
 
     def set_device(self, device: str) -> None:

@@ -52,6 +52,9 @@ class OpDef:
             )
             for side in (proto.input_arg, proto.output_arg)
         )
+        # How a function body refers to the first output, unless that depends on the attributes.
+        has_lists = any(arg.is_list for arg in self.outputs)
+        self.first_port = f"{self.outputs[0].name}:0" if self.outputs and not has_lists else None
         self.attr_types: dict[str, str] = {attr.name: attr.type for attr in proto.attr}
         self.defaults: dict[str, Any] = {
             attr.name: decode_attr(attr.default_value, as_text=True)

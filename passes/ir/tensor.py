@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -16,6 +15,7 @@ from passes.ir.schema import Proto, TensorProto
 # A few bytes of a file can claim any shape: beyond this, a short list of values is not padded out.
 _MAX_PADDING = 2**24
 _SAMPLED_ELEMENTS = 64
+_TINY_ELEMENTS, _TINY_BYTES = 64, 1024
 
 # The TensorProto field that lists each type's values, and how its items read as NumPy values.
 _FIELDS: dict[DType, tuple[str, str]] = {
@@ -36,15 +36,15 @@ _FIELDS: dict[DType, tuple[str, str]] = {
 class Tensor:
     """An immutable constant. Equal means the same type, shape and bits, so -0.0 is not 0.0."""
 
-    __slots__ = ("_array", "_hash", "_load", "dtype", "is_readable", "proto", "shape")
+    __slots__ = ("_array", "_hash", "_load", "_stored", "dtype", "is_readable", "shape")
 
-    def __init__(self, dtype: DType, shape: tuple[int, ...], load: Callable[[], Array]) -> None:
+    def __init__(self, dtype: DType, shape: tuple[int, ...], load: Callable[[], Array] | None) -> None:
         """A tensor whose values come from `load` when they are first needed."""
         self.dtype = dtype
         self.shape = shape
         # False for what is left to TensorFlow: variants, resources, and a few values padded to a vast size.
         self.is_readable = dtype.has_numpy
-        self.proto: Proto | None = None
+        self._stored: Proto | bytes | None = None
         self._load = load
         self._array: Array | None = None
         self._hash: int | None = None
@@ -65,12 +65,20 @@ class Tensor:
     @classmethod
     def from_proto(cls, proto: Proto) -> Tensor:
         dtype, shape = DType(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
-        tensor = cls(dtype, shape, functools.partial(_decode, proto, dtype, shape))
-        tensor.proto = proto
-        if tensor.is_readable and (size := math.prod(shape)) > _MAX_PADDING:
+        tensor, size = cls(dtype, shape, None), math.prod(shape)
+        tensor._stored = proto
+        # A part of a message keeps all of it alive, which a tiny tensor is not worth.
+        if size <= _TINY_ELEMENTS and len(serialized := proto.SerializeToString()) <= _TINY_BYTES:
+            tensor._stored = serialized
+        elif tensor.is_readable and size > _MAX_PADDING:
             listed = len(getattr(proto, _field(dtype)[0])) // (2 if dtype.is_complex else 1)
             tensor.is_readable = not 1 < listed < size - _MAX_PADDING
         return tensor
+
+    @property
+    def proto(self) -> Proto | None:
+        """The message that it was read from, if any."""
+        return TensorProto.FromString(self._stored) if type(self._stored) is bytes else self._stored
 
     @property
     def size(self) -> int:
@@ -80,7 +88,7 @@ class Tensor:
     def array(self) -> Array:
         """The values, read-only. One value repeated is a broadcast view, which takes no memory."""
         if self._array is None:
-            self._array = self._load().view()
+            self._array = (self._load() if self._load else _decode(self.proto, self.dtype, self.shape)).view()
             self._array.flags.writeable = False
         return self._array
 
@@ -108,7 +116,7 @@ class Tensor:
         return proto
 
     def to_proto(self) -> Proto:
-        if self.proto is not None:
+        if self._stored is not None:
             return self.proto
         proto = self.header()
         if self.dtype is DType.STRING:

@@ -72,3 +72,46 @@ def test_content_of_the_wrong_length_is_still_an_error(tmp_path):
     (path := tmp_path / "graph.pb").write_bytes(data)
     with pytest.raises(GraphpassError, match="holds 80800 bytes"):
         _ = passes.load(path).graph.value("w").constant
+
+
+def with_functions(edit=lambda graph_def: None):
+    inner = tf.function(lambda x: tf.split(x * WEIGHTS, 2), autograph=False)
+    with tf.Graph().as_default() as graph:
+        tf.function(lambda x: inner(x)[1] + 1, autograph=False)(tf.compat.v1.placeholder(tf.float32))
+    edit(graph_def := graph.as_graph_def())
+    return graph_def.SerializeToString()
+
+
+def call_by_name(graph_def):
+    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        for node in (node for node in nodes if node.op == "PartitionedCall"):
+            node.op = node.attr["f"].func.name
+            node.attr.clear()
+    outer, inner = sorted(graph_def.library.function, key=lambda each: len(each.signature.output_arg))
+    for node in outer.node_def:
+        second = f":{inner.signature.output_arg[1].name}:0"
+        node.input[:] = [name.replace(":output:1", second) for name in node.input]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_functions,
+        lambda: with_functions(call_by_name),
+        lambda: with_functions(lambda graph: graph.library.MergeFromString(b"\xf8\x07\x01")),
+        lambda: with_functions(
+            lambda graph: graph.library.gradient.add(function_name="f", gradient_func="g")
+        ),
+        lambda: with_functions() + wire.field(2, wire.field(1, wire.field(1, wire.field(1, b"late")))),
+        lambda: serialized() + wire.field(2, b""),
+    ],
+)
+def test_functions_read_as_the_parser_reads_them(tmp_path, make):
+    (path := tmp_path / "graph.pb").write_bytes(data := make())
+    assert graph_def_bytes(read_streamed(path)) == graph_def_bytes(passes.load(data))
+
+
+@pytest.mark.parametrize("function", [b"", b"\x0a\x05"])
+def test_a_nameless_or_damaged_function_is_left_to_the_parser(tmp_path, function):
+    (path := tmp_path / "graph.pb").write_bytes(serialized() + wire.field(2, wire.field(1, function)))
+    assert read_streamed(path) is None
