@@ -12,7 +12,7 @@ from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.formats.source import source_of
 from passes.formats.variables.uses import VARIABLE_OPS
 from passes.ir import DType, Graph, GraphpassError, Model, Node, Signature, has_effects
-from passes.ir.semantics import CALL
+from passes.ir.semantics import ANONYMOUS, CALL
 
 _INIT_NAME = "init_all_tables"
 _ADVICE = "Write a SavedModel instead, or choose a signature or outputs that do without it"
@@ -50,7 +50,8 @@ def as_graph(model: Model) -> None:
     kept = freeze(model, None).kept
     if source.saved_model is not None or meta.checkpoint is not None:
         tables = [graph.node(name) for name in (meta.saved.tables if meta.saved else ()) if name in graph]
-        for node in (*graph.find(*VARIABLE_OPS), *tables):
+        lasting = [node for node in graph.find(*VARIABLE_OPS) if node.attr("shared_name") != ANONYMOUS]
+        for node in (*lasting, *tables):
             reason = kept.get(node.name, "its value cannot be made a constant")
             raise GraphpassError(f"the model cannot be frozen: {node.name!r} is state: {reason}. {_ADVICE}")
     if steps := [node for node in setup if has_effects(node)]:

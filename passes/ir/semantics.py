@@ -34,6 +34,8 @@ _NEVER_PURE = _BOUNDARY | CONTROL_FLOW
 INERT = PLACEHOLDER | {"Const", "NoOp", ARG}
 # These overwrite the buffer of their first input, which therefore must not gain other readers.
 IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
+# With this shared name, TensorFlow makes a new resource each time the node runs, and frees it after use.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 # Not marked stateful by TensorFlow, yet they read files, call Python, draw numbers or write to an input.
 _UNMARKED_EFFECTS = IN_PLACE | {

@@ -11,6 +11,7 @@ from passes.tpu_partition.lowering.limits import require_lowerable
 from passes.tpu_partition.lowering.lockstep import Lockstep
 from passes.tpu_partition.lowering.replicas import lower_cluster
 from passes.tpu_partition.lowering.shards import lower_boundaries
+from passes.tpu_partition.lowering.temporaries import separate_temporaries
 from passes.tpu_partition.lowering.tiles import lower_tile_ops
 from passes.tpu_partition.markers import BOUNDARY, is_tpu_op, uses_tpu
 from passes.tpu_partition.validate import require_valid
@@ -34,6 +35,8 @@ def lower_tpu(model: Model, context: Context, *, widen_bfloat16: bool = False) -
     if is_for_tpu:
         _lower_graphs(model, context)
     host.lower_calls(model, padded)
+    if is_for_tpu:
+        separate_temporaries(model)
     if widen_bfloat16 and (count := widen(model)):
         context.note(f"{count} nodes now compute in float32 instead of bfloat16")
 

@@ -1,15 +1,17 @@
 """Whole models, through the command line."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.tpu import tpu
 
+import passes.trt
 from passes.cli import main
 from tests.graphs import assert_same, run
-from tests.tpu_partition.building import ramp, raw, replicate
+from tests.tpu_partition.building import join, ramp, raw, read, replicate, tiles
 
 W, X = ramp(4, 3), ramp(2, 4)
 LOWER = ("--pipeline", "lower-tpu,default")
@@ -77,8 +79,48 @@ def test_state_that_replicas_share_lasts_from_call_to_call(tmp_path):
     tf.saved_model.save(module, str(tmp_path / "in"), module.step)
     graphpass("optimize", tmp_path / "in", "-o", tmp_path / "out", *LOWER)
     loaded = tf.saved_model.load(str(tmp_path / "out"))
-    for calls in (1, 2):
+    # Replicas that shared a temporary variable would go wrong only now and then.
+    for calls in range(1, 500):
         assert_same(loaded.step(X), np.stack([(calls + 1) * X, (calls - 1) * X]))
+
+
+class Layers(tf.Module):
+    """Runs one cluster on several tiled variables, each of which it needs behind one handle."""
+
+    def __init__(self):
+        self.layers = [[tf.Variable(tile) for tile in tiles(n * X, [2, 1])] for n in range(3)]
+
+    @tf.function(autograph=False)
+    def on_tpu(self, handles, x):
+        def add(whole, y):
+            return y + tf.function(read, autograph=False)(whole)
+
+        return replicate(add, [[join(handles, [2, 1]), x]], 2)[0][0]
+
+    @tf.function(autograph=False, input_signature=[tf.TensorSpec(X.shape)])
+    def serve(self, x):
+        first, second, third = ([shard.handle for shard in layer] for layer in self.layers)
+        return {"y": self.on_tpu(first, x), "z": self.on_tpu(third, self.on_tpu(second, x))}
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "name", "load"),
+    [
+        ("lower-tpu", "out", tf.saved_model.load),
+        ("lower-tpu,default", "out", tf.saved_model.load),
+        ("lower-tpu,default", "out.pb", passes.trt.load),
+    ],
+)
+def test_runs_of_a_cluster_at_one_time_keep_their_temporary_variables_apart(tmp_path, pipeline, name, load):
+    module = Layers()
+    tf.saved_model.save(module, str(tmp_path / "in"), module.serve)
+    graphpass("optimize", tmp_path / "in", "-o", tmp_path / name, "--pipeline", pipeline)
+    loaded = load(str(tmp_path / name))
+    serve = loaded.signatures["serving_default"]
+    with ThreadPoolExecutor(4) as threads:
+        for result in threads.map(lambda _: serve(x=tf.constant(X)), range(500)):
+            assert_same(result["y"], X)
+            assert_same(result["z"], 4 * X)
 
 
 def trained(folder):

@@ -213,6 +213,20 @@ def test_a_loop_on_the_host_runs_the_cluster_and_its_writes_on_each_trip(control
     assert_all_ways_give(traced, [W + 3 * X + 3])
 
 
+def test_a_function_with_a_seeded_generator_is_not_copied_for_its_temporary_variables():
+    @tf.function(autograph=False)
+    def step(handle):
+        noise = raw.RandomUniform(shape=W.shape, dtype=tf.float32, seed=1, name="noise")
+        return replicate(lambda y: (raw.AssignAddVariableOp(resource=handle, value=y), y)[1], [[noise]] * 2)
+
+    def calling(names):
+        return Traced(lambda: [step(variable(W, name)[0]) for name in names])
+
+    rewritten(calling("a"), "lower-tpu")
+    with pytest.raises(GraphpassError, match=r"'noise'.*several callers"):
+        rewritten(calling("ab"), "lower-tpu")
+
+
 def test_a_written_variable_may_enter_a_cluster_in_one_way_only():
     def build(x):
         handles = [variable(W, name)[0] for name in "ab"]

@@ -9,12 +9,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from passes.ir import DType, Node, ShapeAttr, Value
+from passes.ir.semantics import ANONYMOUS
 from passes.manager import Builder
 from passes.ops.families.tpu import held_shape
 from passes.tpu_partition.clusters import Cluster, source_of
 from passes.tpu_partition.edits import refusal
 from passes.tpu_partition.layout import layout_of
 from passes.tpu_partition.lowering.shards import BY_SHARD
+from passes.tpu_partition.lowering.temporaries import CONTAINER
 from passes.tpu_partition.markers import PARTITIONED_INPUT
 from passes.tpu_partition.variables import (
     ASSIGN,
@@ -24,9 +26,6 @@ from passes.tpu_partition.variables import (
     stored_in,
     wait_for,
 )
-
-# With this name, TensorFlow makes a new variable each time the node runs and frees it after its last use.
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 # For each replica, the handles that hold the variable.
 _Storage = tuple[tuple[Value, ...], ...]
@@ -106,7 +105,7 @@ def _element_type(handle: Value, uses: list[Node]) -> DType:
 def _private_copy(handle: Value, dtype: DType, is_loaded: bool, start: Node | None) -> Value:
     build, after = Builder(handle.node), [start] if start is not None else []
     shape = ShapeAttr.of(held_shape(handle))
-    copy = build.op("VarHandleOp", dtype=dtype, shape=shape, shared_name=_ANONYMOUS)
+    copy = build.op("VarHandleOp", dtype=dtype, shape=shape, container=CONTAINER, shared_name=ANONYMOUS)
     # The handle brings the new variable into the cluster's loop frame.
     wait_for(copy.node, [build.op("Identity", handle).node])
     if is_loaded:

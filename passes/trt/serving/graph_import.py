@@ -8,6 +8,7 @@ from bindings import tensorflow
 from passes import formats
 from passes.ir import Graph, Model, Node, ShapeAttr, Signature, Tensor, Value
 from passes.ir.node import FED
+from passes.ir.semantics import ANONYMOUS
 from passes.trt.serving.program import needed_nodes
 
 Function = Callable[..., Mapping[str, Any]]
@@ -53,6 +54,7 @@ def _give_resources_private_names(graph: Graph) -> None:
             and definition.is_stateful
             and "shared_name" in definition.attr_types
             and not node.inputs
+            and node.attr("shared_name", "") != ANONYMOUS
         ):
             node.set_attr("shared_name", prefix + (node.attr("shared_name", "") or node.name))
 
