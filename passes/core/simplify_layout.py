@@ -53,5 +53,7 @@ def simplify_layout(model: Model, context: Context) -> None:
 
     Example: `Transpose(Relu(Transpose(x, [0, 3, 1, 2])), [0, 2, 3, 1])` becomes `Relu(x)`.
     """
+    # A region is judged once, so the transposes around it must have merged by then.
+    apply_to_pure_nodes(model, CANCELLING_RULES, context)
     sink = sink_transposes.bind(movable=elementwise.EXACT, rejected=set())
     apply_to_pure_nodes(model, [*CANCELLING_RULES, sink], context)

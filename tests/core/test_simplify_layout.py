@@ -1,6 +1,6 @@
 import numpy as np
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.core.rule_tables import (
@@ -79,6 +79,7 @@ STEPS = [
 
 @settings(max_examples=settings.default.max_examples * 2)
 @given(orders, st.lists(st.tuples(st.sampled_from(STEPS), orders), max_size=4))
+@example([1, 0, 2], [(STEPS[0], [0, 1, 2]), (STEPS[1], [0, 2, 1])])
 def test_chains_match_tensorflow_with_no_more_transposes(first, steps):
     def function(y):
         y = tf.transpose(y, first)
