@@ -156,6 +156,17 @@ def test_agrees_with_tensorflow(op):
     assert op in DATA_DEPENDENT.split() or sized >= succeeded / 3
 
 
+@pytest.mark.parametrize(
+    ("op", "a", "b"),
+    [("FloorDiv", np.float32(1.2e-38), np.float32(-9)), ("Pow", np.float64(5.4), np.float64(67.35))],
+)
+def test_a_kernel_declines_where_tensorflow_flushes_or_loses_digits(op, a, b):
+    graph = Model().graph
+    inputs = [graph.add("Placeholder", attrs={"dtype": DType.of(x.dtype)}).output for x in (a, b)]
+    with pytest.raises(CannotEvaluate):
+        evaluate(graph.add(op, inputs), [np.asarray(a), np.asarray(b)])
+
+
 def test_every_kernel_is_compared_and_has_a_shape_rule():
     load_families()
     assert set(kernel) <= set(CASES)

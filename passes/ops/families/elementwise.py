@@ -16,6 +16,7 @@ from passes.ops.numerics import (
     kind,
     require_finite,
     require_kinds,
+    require_normal,
     require_ordered,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
@@ -53,7 +54,10 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _floor_divide(a: Array, b: Array) -> Any:
     require(kind(a) != "f" or a.itemsize >= 4, "half precision is rounded twice")
-    return np.floor(a / b) if kind(a) == "f" else a // b
+    if kind(a) != "f":
+        return a // b
+    require_normal(ratio := np.asarray(a / b))
+    return np.floor(ratio)
 
 
 def _floor_mod(a: Array, b: Array) -> Any:
@@ -176,6 +180,8 @@ _APPROXIMATE: dict[str, Function] = _APPROXIMATE_UNARY | {"Atan2": np.arctan2, "
 # Beyond these magnitudes, TensorFlow's approximations saturate or lose digits.
 _LIMITS = {"Erf": 3.0, "Erfc": 4.0, "Sigmoid": 12.0, "Tanh": 6.0}
 _LIMITS |= dict.fromkeys(("Cosh", "Exp", "Expm1", "Sinh", "Softplus"), 80.0)
+# In double precision, its error in a power grows with the result's exponent.
+_MAX_POWER_BITS = 72
 
 _LIKE_FIRST_INPUT = """
     Angle AsString BesselI0e BesselI1e Cast CheckNumerics CheckNumericsV2 ClipByValue ComplexAbs Conj Digamma
@@ -228,7 +234,11 @@ def approximate(node: Node, *operands: Array) -> Array:
         require_finite(*arrays)
         in_range = np.abs(arrays[0]).max(initial=0) < _LIMITS.get(node.op, math.inf)
         require(in_range, "TensorFlow's approximation may saturate")
-        return np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
+        result = np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
+        if node.op == "Pow" and dtype == np.float64:
+            exponents = np.frexp(result)[1]
+            require(np.abs(exponents).max(initial=0) <= _MAX_POWER_BITS, "TensorFlow's power loses digits")
+        return result
 
     return broadcasting(function if dtype.kind == "i" else in_double_precision, *operands)
 
