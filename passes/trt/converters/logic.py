@@ -27,7 +27,9 @@ def equal(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
 
 @converter("ApproximateEqual")
 def approximately_equal(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
-    return net.unary("ABS", a - b) < float(node.attr("tolerance"))
+    # TensorFlow's kernel includes the tolerance itself, although its documentation does not.
+    distance, tolerance = net.unary("ABS", a - b), float(node.attr("tolerance"))
+    return (distance < tolerance) | net.equal(distance, tolerance)
 
 
 @converter("LogicalAnd", "LogicalOr", dtypes=[DType.BOOL])

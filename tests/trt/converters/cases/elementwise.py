@@ -20,7 +20,9 @@ _SPECIAL = [np.nan, np.inf, -np.inf, 0, 1, -2]
 @cases("Ceil", "Floor", "Rint", "Round", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", count=3)
 def of_floats(d, op):
     low, high = _DOMAINS.get(op, (-4, 4))
-    return raw(op, d.tensor(d.shape(), d.dtype(FLOATS[:-1]), low=low, high=high))
+    shape, dtype = d.shape(), d.dtype(FLOATS[:-1])
+    # TensorFlow has Rint in float16 only on a GPU.
+    return raw(op, d.tensor(shape, "float32" if op == "Rint" else dtype, low=low, high=high))
 
 
 @cases("Abs", "Neg", "Sign", "Square", "Relu")
@@ -100,6 +102,12 @@ def approximately_equal(d, op):
     return raw(op, d.tensor(shape), d.tensor(shape), tolerance=2.0)
 
 
+@cases("ApproximateEqual", count=2)
+def at_the_tolerance(d, op):
+    x = d.fed([np.float32([0, 1, 1.5, 2, 2.5, np.nan])])
+    return raw(op, x, tf.ones([6]), tolerance=d.cycle(0.0, 1.0))
+
+
 @cases("RealDiv", "Div")
 def divide(d, op):
     return raw(op, *pair(d, d.dtype(FLOATS), among=_NOT_ZERO))
@@ -156,6 +164,8 @@ def add_all(d, op):
 def bias_add(d, op):
     shape, dtype = d.shape(2), d.dtype(NUMBERS)
     attrs = {"data_format": d.choice(["NHWC", "NCHW"])} if op == "BiasAdd" else {}
+    if len(shape) < 3 and attrs:
+        attrs["data_format"] = "NHWC"
     channels = shape[1 if "NCHW" in attrs.values() else -1]
     return raw(op, d.tensor(shape, dtype), d.tensor([channels], dtype), **attrs)
 

@@ -17,11 +17,11 @@ def _ends(d, channels, lowest, highest):
     ]
 
 
-def _input(d, shape):
+def _input(d, shape, shift_shape=()):
     """Some are weights, which are rounded before the engine is built."""
     if d.number % 5 == 4:
         shape = [size if isinstance(size, int) else size.small for size in shape]
-        return d.tensor(shape, constant=True), d.tensor([], constant=False, exact=True)
+        return d.tensor(shape, constant=True), d.tensor([*shift_shape], constant=False, exact=True)
     return d.tensor(shape, exact=True), 0
 
 
@@ -44,7 +44,8 @@ def quantize_and_dequantize(d, op):
     # TensorFlow 2.22 runs a range for each channel only in this version.
     if op.endswith("3") and d.number % 4:
         shape.insert(axis := d.randint(0, len(shape)), d.randint(1, 4))
-    x, shift = _input(d, shape)
+    # In a graph as old as the first version, a placeholder of no axes has an unknown shape.
+    x, shift = _input(d, shape, [1] if op == "QuantizeAndDequantize" else [])
     bits, attrs = d.choice([3, 8, 8]), {"signed_input": d.random() < 0.7, "range_given": d.number != 4}
     top = 2 ** (bits - attrs["signed_input"]) - 1
     low, high = _ends(d, shape[axis:][:1] if axis >= 0 else [], -top, top)
