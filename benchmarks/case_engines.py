@@ -21,9 +21,9 @@ from benchmarks.measure import write_results
 from passes.formats import to_graph_def
 from passes.ir import Array, Function, GraphpassError, Model
 from passes.testing.backend import InterpreterBackend
-from passes.trt.engine_node import EngineNode
+from passes.trt.engines.node import EngineNode
+from passes.trt.engines.settings import Profile
 from passes.trt.serving.backend import Backend, Executable
-from passes.trt.settings import Profile
 from passes.verify.native import fetch
 from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, difference, relative_error
 

@@ -20,7 +20,7 @@ from benchmarks.measure import RESULTS, write_results
 from bindings import tensorflow, tensorrt
 from passes.ir import Array, Model
 from passes.testing.backend import InterpreterBackend
-from passes.trt.calibration.histogram import METHODS
+from passes.trt.precision.histogram import METHODS
 from passes.trt.runtime import NoGpuError, Queue
 from passes.verify.native import loaded_session
 

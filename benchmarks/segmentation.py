@@ -18,10 +18,10 @@ from benchmarks.synthetic import SHAPES, graph_of
 from bindings import tensorrt
 from passes.ir import Value
 from passes.ir.collector import collector_paused
-from passes.trt.shape_ranges import engine_profiles, read_scenarios
-from passes.trt.substitute import extract_function, substitute
-from passes.trt.support import SupportChecker
-from passes.trt.survey import survey
+from passes.trt.engines.shape_ranges import engine_profiles, read_scenarios
+from passes.trt.segmentation.outlining import extract_function, substitute
+from passes.trt.segmentation.search import survey
+from passes.trt.segmentation.support import SupportChecker
 
 
 def measure(shape: str, size: int, excluded: list[str]) -> dict[str, Any]:

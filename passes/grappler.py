@@ -12,7 +12,7 @@ from typing import Any
 
 from bindings import grappler
 from passes.formats import graph_def_bytes
-from passes.formats.graphdef_reader import read_graph_def, without
+from passes.formats.graphdef.reader import read_graph_def, without
 from passes.ir import Graph, GraphpassError, Model, Node
 from passes.ir.schema import GraphDef
 from passes.ir.semantics import ARG, RETVAL

@@ -75,7 +75,7 @@ def test_imports_point_down():
         ("passes.core.cse", "from passes import load"),
         ("bindings.cuda", "import passes.ir"),
         ("passes.verify.native", "import tensorflow as tf"),
-        ("passes.trt.build", "importlib.import_module('tensorrt_rtx')"),
+        ("passes.trt.engines.build", "importlib.import_module('tensorrt_rtx')"),
         ("passes.cli.run", "from cuda.bindings import driver"),
     ],
 )

@@ -8,11 +8,11 @@ from typing import Any
 import passes
 import passes.trt
 from benchmarks.peers.runner import Runner, Task
-from passes.trt.arithmetic import operation_count
-from passes.trt.engine_node import find_engines
+from passes.trt.engines.node import find_engines
+from passes.trt.engines.specialize import specialize
 from passes.trt.fusions import FUSIONS
 from passes.trt.runtime import Engine
-from passes.trt.specialize import specialize
+from passes.trt.segmentation.flops import flop_count
 
 _OVERHEAD_PAIRS = 200
 
@@ -53,7 +53,7 @@ def convert(task: Task) -> tuple[Any, float]:
     (engine,) = find_engines(model)
     (plan,) = engine.plans
     nodes = specialize(engine.function, plan.profile, fusions=()).body
-    return plan.read(), round(sum(map(operation_count, nodes)) / 1e9, 2)
+    return plan.read(), round(sum(map(flop_count, nodes)) / 1e9, 2)
 
 
 def graphpass(task: Task) -> Runner:

@@ -13,10 +13,10 @@ from bindings import tensorflow
 from passes.bench import environment, timing, variants
 from passes.bench.variants import ModelFile, Stored, Variant
 from passes.bench.worker import Worker, WorkerError
-from passes.formats.editing import copy_model
 from passes.ir import GraphpassError, Model
+from passes.ir.copying import copy_model
 from passes.manager import Pipeline
-from passes.trt.engine_node import dissolve_engines
+from passes.trt.engines.node import dissolve_engines
 from passes.trt.runtime.queue import why_no_gpu
 from passes.verify.comparison import Comparison, judge, repeatable_results
 from passes.verify.native import is_saved_model, native

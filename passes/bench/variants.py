@@ -63,7 +63,7 @@ class Stored:
     @classmethod
     def of(cls, file: ModelFile, model: Model, key: str) -> "Stored":
         is_cut = bool(file.reading.get("inputs") or file.reading.get("outputs"))
-        tags = formats.source_of(model).tags if file.path.is_dir() else ()
+        tags = formats.origin_of(model).tags if file.path.is_dir() else ()
         is_whole_folder = file.path.is_dir() and not is_cut
         return cls(file, key, model.signatures[key], tags, is_whole_folder and has_objects(model))
 
@@ -86,7 +86,7 @@ def convert(
     cost = {"seconds": round(time.perf_counter() - start, 3), "peak_megabytes": peak_megabytes()}
     signature = model.signatures[original.key]
     reading = (
-        {"tags": formats.source_of(model).tags}
+        {"tags": formats.origin_of(model).tags}
         if target.is_dir()
         else {"inputs": [*signature.inputs.values()], "outputs": [*signature.outputs.values()]}
     )

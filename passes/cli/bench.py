@@ -66,7 +66,7 @@ def bench(
     from passes.cli.comparing import tolerance_of, trials_for
     from passes.cli.run import signature_key
     from passes.cli.source import check_file, read_arrays, read_source
-    from passes.formats import source_of, write_file
+    from passes.formats import origin_of, write_file
     from passes.ir import GraphpassError
     from passes.manager import Pipeline
 
@@ -84,7 +84,7 @@ def bench(
         if not as_json:
             source.announce_interface()
         key, feeds = signature_key(source), source.read_feeds(comparing.feed)
-        protected = source_of(source.model).files
+        protected = origin_of(source.model).files
         outputs = None if expected is None else dict(read_arrays(expected, protected, "--expected"))
         if outputs is not None and outputs.keys() != (keys := source.model.signatures[key].outputs.keys()):
             raise GraphpassError(f"--expected {expected}: it must hold the outputs {', '.join(keys)}")
@@ -95,7 +95,7 @@ def bench(
             source, shapes={**source.shapes, **{name: [each[0][1:2]] for name, each in ranges.items()}}
         )
         trials = (trial for batch in trials_for(at_optimum, key, feeds, comparing.seed) for trial in batch)
-        file = dataclasses.replace(file, path=source_of(source.model).path or model)
+        file = dataclasses.replace(file, path=origin_of(source.model).path or model)
         contest = Contest(file, source.model, seconds, threads, tolerance_of(comparing), ranges, progress)
         results = contest.run(_variants(source.model, pipeline, precision), trials, outputs)
     document = json.dumps(results, indent=2)
@@ -116,7 +116,7 @@ def _variants(
     from bindings import tensorrt
     from passes.bench.contest import ORIGINAL
     from passes.bench.variants import Variant
-    from passes.trt.engine_node import find_engines
+    from passes.trt.engines.node import find_engines
     from passes.trt.runtime.queue import why_no_gpu
     from passes.verify.tolerance import ENGINE_TOLERANCES
 

@@ -10,15 +10,15 @@ import numpy as np
 from passes import formats
 from passes.cli import terminal
 from passes.cli.options import Comparing, Reading
-from passes.cli.source import Source, read_source
+from passes.cli.source import InputModel, read_source
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import Array, GraphpassError, Model, ShapeAttr
 from passes.ir.shape import format_shape
 from passes.manager import Pipeline
 from passes.ops import infer_shapes
-from passes.trt.engine_node import find_engines
+from passes.ops.tftrt import uses_tftrt
+from passes.trt.engines.node import find_engines
 from passes.trt.runtime.queue import why_no_gpu
-from passes.trt.tftrt.restore import uses_tftrt
 from passes.verify.comparison import Comparison, compare
 from passes.verify.inputs import seeded_trials
 from passes.verify.native import as_objects, has_objects, is_saved_model, native
@@ -33,7 +33,7 @@ def tolerance_of(options: Comparing) -> Tolerance | None:
     return None if options.tolerance is None else Tolerance(options.tolerance)
 
 
-def read_counterpart(path: Path, original: Source) -> Source:
+def read_counterpart(path: Path, original: InputModel) -> InputModel:
     """Read the second model with the ends that the first has, as far as they apply to it."""
     original.require_signatures()
     reading = dataclasses.replace(original.reading, shape=None)
@@ -54,7 +54,7 @@ def read_counterpart(path: Path, original: Source) -> Source:
 
 
 def compare_sources(
-    original: Source, other: Source, options: Comparing, feeds: Mapping[str, Array]
+    original: InputModel, other: InputModel, options: Comparing, feeds: Mapping[str, Array]
 ) -> Comparison:
     """Both run in stock TensorFlow, by each of its loaders; then the other by its engines, if it can."""
     first, second, tolerance = original.model, other.model, tolerance_of(options)
@@ -96,7 +96,7 @@ def compare_sources(
 
 
 def trials_for(
-    source: Source, signature: str, feeds: Mapping[str, Array], seed: int, other: Model | None = None
+    source: InputModel, signature: str, feeds: Mapping[str, Array], seed: int, other: Model | None = None
 ) -> Iterator[list[Trial]]:
     """Seeded trials at the shapes of `--shape`, and within the sizes that the other model has fixed."""
     shapes = {
@@ -133,7 +133,7 @@ def tell(comparison: Comparison) -> None:
 
 
 def _folder(model: Model) -> Path | None:
-    return formats.source_of(model).path if is_saved_model(model) and not uses_tftrt(model) else None
+    return formats.origin_of(model).path if is_saved_model(model) and not uses_tftrt(model) else None
 
 
 class _Served:

@@ -19,11 +19,11 @@ def optimize(
     comparing: Comparing,
 ) -> None:
     """Run a pipeline of passes on a model."""
-    from passes.cli.rewriting import Job, print_passes
+    from passes.cli.rewriting import RewriteCommand, print_passes
 
     with terminal.progress() as progress:
-        job = Job(model, output, reading, options, comparing, progress)
-        job.prepare(fix_shapes=True)
-        report = job.pipeline.run(job.model, hooks=job.hooks)
+        command = RewriteCommand(model, output, reading, options, comparing, progress)
+        command.prepare(fix_shapes=True)
+        report = command.pipeline.run(command.model, hooks=command.hooks)
         print_passes(report)
-        job.finish(report, report.to_json())
+        command.finish(report, report.to_json())

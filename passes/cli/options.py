@@ -75,3 +75,8 @@ class Rewriting:
     reproducer: Annotated[
         Path | None, Option(metavar="DIR", help="If a pass fails or is wrong, write a graph that shows it.")
     ] = None
+
+    @property
+    def plugin_flags(self) -> list[str]:
+        """For a command that repeats this one."""
+        return [f"--plugin={plugin}" for plugin in self.plugin or ()]

@@ -13,7 +13,7 @@ from passes.cli.groups import comma_separated
 from passes.cli.options import Feeds, Force, ModelPath, Plugins, Reading
 
 if TYPE_CHECKING:
-    from passes.cli.source import Source
+    from passes.cli.source import InputModel
     from passes.trt.serving import Statistics
 
 # An engine specializes its kernels and records a CUDA graph in the first calls of a shape.
@@ -37,8 +37,8 @@ def run(
 ) -> None:
     """Run a model, by its engines where they can run. Inputs with a --shape and no --feed are made up."""
     from passes.cli.source import check_file, read_source
-    from passes.formats import source_of, write_file
-    from passes.formats.arrays import npz_bytes
+    from passes.formats import origin_of, write_file
+    from passes.formats.files.arrays import npz_bytes
     from passes.ir.shape import format_shape
     from passes.manager.plugins import load_installed_plugins, load_plugin
     from passes.trt.serving import FallbackWarning, load
@@ -53,12 +53,12 @@ def run(
         key = signature_key(source)
         inputs = _inputs(source, key, feed)
         if output is not None:
-            check_file(output, source_of(source.model).files, force)
+            check_file(output, origin_of(source.model).files, force)
 
         progress("running")
         is_whole = not (reading.inputs or reading.outputs)
         tags = comma_separated(reading.tags)
-        path = source_of(source.model).path or model
+        path = origin_of(source.model).path or model
         served = load(path if is_whole else source.model, strict=strict, cache_dir=cache_dir, tags=tags)
         signature = served.signatures[key]
         results = signature(**inputs)
@@ -74,7 +74,7 @@ def run(
             terminal.say(_latency(lambda: signature(**inputs), repeats))
 
 
-def signature_key(source: "Source") -> str:
+def signature_key(source: "InputModel") -> str:
     from passes.formats.meta_graph.signatures import DEFAULT_KEY
     from passes.ir import GraphpassError
 
@@ -85,7 +85,7 @@ def signature_key(source: "Source") -> str:
     return keys[0] if len(keys) == 1 else DEFAULT_KEY
 
 
-def _inputs(source: "Source", key: str, feed: list[str] | None) -> Mapping[str, Any]:
+def _inputs(source: "InputModel", key: str, feed: list[str] | None) -> Mapping[str, Any]:
     from passes.cli.comparing import trials_for
     from passes.ir import GraphpassError
 

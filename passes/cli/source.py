@@ -13,7 +13,7 @@ from passes.cli import terminal
 from passes.cli.groups import comma_separated
 from passes.cli.options import Reading
 from passes.cli.shapes import ShapeRange, common_dims, parse_shapes
-from passes.formats.arrays import read_numpy
+from passes.formats.files.arrays import read_numpy
 from passes.formats.meta_graph.signatures import NO_SIGNATURE
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Source:
+class InputModel:
     path: Path
     reading: Reading
     model: Model
@@ -33,7 +33,7 @@ class Source:
 
     def announce_interface(self) -> None:
         """Print the inputs and outputs that were inferred."""
-        origin = formats.source_of(self.model)
+        origin = formats.origin_of(self.model)
         for signature in self.model.signatures.values():
             if origin.inferred_inputs:
                 terminal.say(f"inputs (inferred): {terminal.abridged([*signature.inputs])}")
@@ -55,7 +55,7 @@ class Source:
 
     def read_feeds(self, texts: Sequence[str] | None) -> dict[str, Array]:
         """The arrays that `--feed` names, in their inputs' types, by the name of the input's tensor."""
-        feeds, files = {}, formats.source_of(self.model).files
+        feeds, files = {}, formats.origin_of(self.model).files
         for name, array in (pair for text in texts or () for pair in read_arrays(text, files)):
             for value in _inputs_named(self.model, name, "--feed"):
                 if value.name in feeds:
@@ -70,7 +70,7 @@ class Source:
         return {key: by_tensor[name] for key, name in tensors.items() if name in by_tensor}
 
 
-def read_source(path: Path, reading: Reading) -> Source:
+def read_source(path: Path, reading: Reading) -> InputModel:
     given = parse_shapes(reading.shape or ())
     model = formats.load(
         path,
@@ -85,7 +85,7 @@ def read_source(path: Path, reading: Reading) -> Source:
             for dims in (dims for each in ranges for dims in each):
                 _check_shape(dims, value, name or value.name)
             shapes.setdefault(value.name, []).extend(ranges)
-    return Source(path, reading, model, shapes)
+    return InputModel(path, reading, model, shapes)
 
 
 def check_file(path: Path, inputs: Sequence[Path], force: bool) -> None:

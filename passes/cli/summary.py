@@ -8,7 +8,7 @@ from passes.ir.opdefs import find_op
 from passes.manager.report import count_ops
 from passes.ops import infer_shapes
 from passes.tpu_partition import describe_tpu
-from passes.trt.engine_node import EngineNode, find_engines
+from passes.trt.engines.node import EngineNode, find_engines
 
 FORMAT_VERSION = 1
 
@@ -20,8 +20,8 @@ def summarize(model: Model) -> dict[str, Any]:
     weights = [*filter(None, constants), *model.variables.values()]
     return {
         "version": FORMAT_VERSION,
-        "format": formats.source_of(model).kind,
-        "tags": formats.source_of(model).tags,
+        "format": formats.origin_of(model).kind,
+        "tags": formats.origin_of(model).tags,
         "producer": model.producer,
         "signatures": {
             key: {

@@ -14,7 +14,7 @@ from passes.cli.options import Comparing, ModelPath, Reading, Rewriting
 
 if TYPE_CHECKING:
     from passes.ir import Model
-    from passes.trt.report import ConversionReport
+    from passes.trt.conversion.report import ConversionReport
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *(?:([kmgt])i?)?b?", re.IGNORECASE)
 _MAX_ROWS = 25
@@ -97,10 +97,11 @@ def trt(
     ] = False,
 ) -> None:
     """Optimize a model and replace what TensorRT can compute with engines."""
-    from passes.cli.rewriting import Job, print_passes
+    from passes.cli.rewriting import RewriteCommand, print_passes
     from passes.ir import GraphpassError
     from passes.manager.plugins import load_installed_plugins
-    from passes.trt import convert, plan_files
+    from passes.trt import convert
+    from passes.trt.engines import plan_files
 
     if output is None and not dry_run:
         raise GraphpassError("say where the model goes with -o OUT, or ask for --dry-run")
@@ -108,20 +109,20 @@ def trt(
         raise GraphpassError("--plans cannot go with --dry-run, --simulate or --emit tftrt, which build none")
     with terminal.progress() as progress:
         load_installed_plugins()
-        job = Job(model, None if dry_run else output, reading, options, comparing, progress)
+        command = RewriteCommand(model, None if dry_run else output, reading, options, comparing, progress)
         if plans is not None:
-            plan_files.check_folder(job.model, plans, options.force, beside=[output, options.report])
+            plan_files.check_folder(command.model, plans, options.force, beside=[output, options.report])
         if save_table is not None and samples is None:
             raise GraphpassError("--save-table needs --samples")
         written = [None if dry_run else output, options.report, plans]
-        _check_calibration_files(job.model, samples or table, save_table, written, options.force)
-        job.prepare(fix_shapes=False)
+        _check_calibration_files(command.model, samples or table, save_table, written, options.force)
+        command.prepare(fix_shapes=False)
         shapes = {
             name: [each if len(each) > 1 else each[0] for each in ranges]
-            for name, ranges in job.source.shapes.items()
+            for name, ranges in command.source.shapes.items()
         }
         report = convert(
-            job.model,
+            command.model,
             precision=precision.value,
             shapes=shapes,
             samples=samples,
@@ -137,17 +138,17 @@ def trt(
             require_full=require_full,
             dry_run=dry_run,
             emit=emit.value,
-            pipeline=job.pipeline,
-            hooks=job.hooks,
+            pipeline=command.pipeline,
+            hooks=command.hooks,
             progress=progress,
         )
         print_passes(report.pipeline)
         _print_conversion(report, "simulated" if simulate else "dry run" if dry_run else None)
         if plans is not None:
-            plan_files.require_plans(job.model)
-        job.finish(report.pipeline, report.to_json())
+            plan_files.require_plans(command.model)
+        command.finish(report.pipeline, report.to_json())
         if plans is not None:
-            plan_files.save_plans(job.model, plans, force=options.force)
+            plan_files.save_plans(command.model, plans, force=options.force)
             terminal.say(f"wrote {plans}")
         if save_table is not None and report.table is not None:
             report.table.save(save_table)
@@ -169,7 +170,7 @@ def _check_calibration_files(
         if table is not None and table.resolve().is_relative_to(path.resolve()):
             raise GraphpassError(f"--save-table {table}: another output goes there")
     if table is not None:
-        check_file(table, [*formats.source_of(model).files, *inputs], force)
+        check_file(table, [*formats.origin_of(model).files, *inputs], force)
 
 
 def _print_conversion(report: "ConversionReport", why_unbuilt: str | None) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from passes.core.prune import prune_graph
-from passes.formats.calls import first_argument
 from passes.ir import Function, Model, Node, Value
+from passes.ir.calls import first_argument
 from passes.ir.guards import guard_of
 from passes.ir.library import function_in, functions_known_outside, is_marked
 from passes.ir.replace import hand_over

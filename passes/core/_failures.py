@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from passes.core._algebra import elementwise
 from passes.core._algebra.facts import concat_axis, same_shape
 from passes.ir import Node, Value, is_pure
 from passes.ir.shape import static
 from passes.manager import Builder, Declined, Outcome, Rule
+from passes.ops import traits
 from passes.ops.sizes import known_ints
 
-ELEMENTWISE = (elementwise.EXACT | elementwise.APPROXIMATE) - {"AddN"}
+ELEMENTWISE = traits.ELEMENTWISE - {"AddN"}
 _TOTAL = frozenset(
     {"Const", "IdentityN", "OnesLike", "Rank", "Shape", "ShapeN", "Size", "StopGradient", "ZerosLike"}
 )
@@ -20,9 +20,9 @@ _SETTLED_BY_RANK = frozenset(
     Transpose""".split()  # noqa: SIM905
 )
 _SETTLED_BY_SIZES = frozenset(
-    """AvgPool BatchMatMul BatchMatMulV2 BiasAdd BroadcastTo Conv2D DepthwiseConv2dNative MatMul MaxPool
-    Reshape Select Slice SplitV Squeeze StridedSlice Unpack""".split()  # noqa: SIM905
-)
+    """AvgPool BiasAdd BroadcastTo MaxPool Reshape Select Slice SplitV Squeeze StridedSlice
+    Unpack""".split()  # noqa: SIM905
+).union(traits.MATRIX_PRODUCT, traits.CONVOLUTION_2D)
 # More nodes than this are not searched, and are taken to hold one that can fail.
 _SEARCH_LIMIT = 256
 

@@ -2,13 +2,13 @@
 
 from passes.core._call_sites import functions_run_by
 from passes.ir import Array, DType, Node, Value, is_pure
-from passes.ops import CannotEvaluate, evaluate
+from passes.ops import CannotEvaluate, evaluate, traits
 
 # A condition is a few comparisons of counters; anything else is not worth computing.
 _LARGEST_CONDITION = 64
 _SCALAR_OPS = frozenset(
     {"Identity", "Cast", "Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"}
-    | {"LogicalAnd", "LogicalOr", "LogicalNot", "Add", "AddV2", "Sub", "Mul", "Maximum", "Minimum"}
+    | {"LogicalAnd", "LogicalOr", "LogicalNot", *traits.ADD, "Sub", "Mul", "Maximum", "Minimum"}
 )
 
 

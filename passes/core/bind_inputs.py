@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from passes.core._inputs import arguments_with_operands, origin_in, paired
-from passes.formats.interface import inputs_named
+from passes.formats.model.interface import inputs_named
 from passes.ir import DType, GraphpassError, Model, Signature, Tensor, Value
 from passes.ir.shape import format_shape, static
 from passes.manager import Context, register_pass

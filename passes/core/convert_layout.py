@@ -4,21 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passes.core._algebra import elementwise
 from passes.core._algebra.affine import BATCH_NORMS
 from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, permutation, transpose
 from passes.core._algebra.sinking import sink_transposes
 from passes.core.simplify_layout import CANCELLING_RULES
 from passes.ir import Array, GraphpassError, Model, Node, Value
 from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.ops import traits
 
-_TRANSPOSED_CONVOLUTIONS = (
-    "Conv2DBackpropInput",
-    "Conv3DBackpropInputV2",
-    "DepthwiseConv2dNativeBackpropInput",
-)
+_TRANSPOSED_CONVOLUTIONS = (*traits.TRANSPOSED_CONVOLUTION, "DepthwiseConv2dNativeBackpropInput")
 _OPS = (
-    *("Conv2D", "Conv3D", "DepthwiseConv2dNative", *_TRANSPOSED_CONVOLUTIONS),
+    *(*traits.CONVOLUTION, *_TRANSPOSED_CONVOLUTIONS),
     *("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D", "MaxPoolV2"),
     *("BiasAdd", "DepthToSpace", "SpaceToDepth", *sorted(BATCH_NORMS)),
 )
@@ -28,7 +24,7 @@ _ATTRS_BY_AXIS = ("strides", "dilations", "ksize", "explicit_paddings")
 _INPUTS_BY_AXIS = {"MaxPoolV2": (1, 2), **dict.fromkeys(_TRANSPOSED_CONVOLUTIONS, (0,))}
 
 
-@rule("|".join(_OPS))
+@rule(_OPS)
 def change_data_format(build: Builder, target: str) -> Outcome:
     node, current = build.node, build.node.attr("data_format")
     if current in _FORMATS[target].values():
@@ -98,5 +94,5 @@ class ConvertLayout:
             raise GraphpassError(f"convert-layout's target is NHWC or NCHW, not {self.target!r}")
         apply_to_pure_nodes(model, [change_data_format.bind(target=target), *CANCELLING_RULES], context)
         apply_to_pure_nodes(model, [reduce_before_transposing, *CANCELLING_RULES], context)
-        sink = sink_transposes.bind(movable=elementwise.EXACT | elementwise.APPROXIMATE, rejected=set())
+        sink = sink_transposes.bind(movable=traits.ELEMENTWISE, rejected=set())
         apply_to_pure_nodes(model, [*CANCELLING_RULES, reduce_before_transposing, sink], context)

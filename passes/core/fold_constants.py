@@ -8,7 +8,7 @@ from passes.ir.shape import static
 from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
 from passes.ops import evaluate, has_kernel
 from passes.ops.evaluation import is_approximate
-from passes.ops.sizes import PASS_THROUGH
+from passes.ops.traits import PASS_THROUGH
 
 # The sizes of their results depend on the data, but are bounded by those of their inputs.
 _BOUNDED = frozenset({"DynamicPartition", "ListDiff", "Unique", "UniqueWithCounts", "Where"})

@@ -12,7 +12,7 @@ from passes.manager import Builder, Context, Declined, Outcome, register_pass, r
 _MAX_ADDED_BYTES = 16384
 
 
-@rule("|".join(LINEAR_OPS))
+@rule(LINEAR_OPS)
 def fold_into_weights(build: Builder) -> Outcome:
     node = build.node
     if node.output.dtype not in (DType.FLOAT32, DType.FLOAT64):

@@ -8,7 +8,8 @@ from passes.ir import DType, Model, Symbolic, Value, is_pure
 from passes.ir.shape import element_count, product, static
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops.registry import element_rule, load_families
-from passes.ops.sizes import PASS_THROUGH, known_array, known_ints
+from passes.ops.sizes import known_array, known_ints
+from passes.ops.traits import PASS_THROUGH
 
 # TensorFlow holds a constant for as long as the model is loaded.
 _MAX_FILLED_ELEMENTS = 1 << 14
@@ -100,7 +101,7 @@ def fold_shapes(model: Model, context: Context) -> None:
     Example: `Reshape(x, Pack(Shape(x)[0], 12, 64))` becomes `Reshape(x, [-1, 12, 64])`.
     """
     load_families()
-    known = keeping_errors(rule("|".join(sorted(element_rule.keys() - _KEPT)))(fold_known_elements))
+    known = keeping_errors(rule(sorted(element_rule.keys() - _KEPT))(fold_known_elements))
     rules = [known, split_shapes, fold_filled_like, drop_needless_reshape, make_target_constant]
     if not updates_in_place(model):
         apply_rules(model, rules, context)

@@ -1,7 +1,7 @@
 """Turn stored variables into constants."""
 
-from passes.formats.freezing import freeze
-from passes.formats.source import Source
+from passes.formats.saved_model.freezing import freeze
+from passes.formats.saved_model.origin import ModelOrigin
 from passes.ir import Model
 from passes.manager import Context, register_pass
 
@@ -15,7 +15,7 @@ def freeze_variables(model: Model, context: Context) -> None:
 
     Example: `MatMul(x, ReadVariableOp(kernel))` becomes `MatMul(x, w)`, with `w` from the checkpoint.
     """
-    frozen = freeze(model, model.origin.meta if isinstance(model.origin, Source) else None)
+    frozen = freeze(model, model.origin.meta if isinstance(model.origin, ModelOrigin) else None)
     for name in frozen.names:
         context.fired("freeze_variable", name)
     for reason in frozen.kept.values():

@@ -15,7 +15,7 @@ def dilation_rules(*ops: str) -> list[Rule]:
     lifted = Op("ExpandDims", spread, Const("new_axis"))
 
     def convolution(source: Op) -> Op:
-        return Op("|".join(ops), source, "_", name="convolution", single_use=True, padding="VALID")
+        return Op(ops, source, "_", name="convolution", single_use=True, padding="VALID")
 
     body = Either(convolution(spread), Op("Squeeze", convolution(lifted), single_use=True))
     return [Rule("merge_dilation", Op("BatchToSpaceND", body, Const("block"), Const("crops")), _merge)]

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from passes.core.cse import attribute_key
-from passes.formats.calls import redirect
 from passes.ir import Function, FunctionRef, Model, Node
+from passes.ir.calls import redirect
 from passes.ir.library import functions_known_outside, has_own_state, is_marked
 from passes.ir.semantics import ARG, FUNCTIONAL, RETVAL, is_protected
 from passes.manager import Context, register_pass

@@ -6,6 +6,7 @@ from passes.core._algebra.facts import apply_to_pure_nodes, uniform
 from passes.core._algebra.margins import padding_attrs
 from passes.ir import Array, Model, Value
 from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.ops import traits
 
 _PAD = Op("Pad", "x", Const("margins"), single_use=True)
 
@@ -33,7 +34,7 @@ def merge_nested_pads(build: Builder, x: Value, margins: Array, outer: Array) ->
     return build.op("Pad", x, build.constant(margins + outer))
 
 
-@rule(Op("Conv2D|Conv3D|DepthwiseConv2dNative", _PAD, Const("weights"), padding="VALID"))
+@rule(Op(traits.CONVOLUTION, _PAD, Const("weights"), padding="VALID"))
 def pad_inside_convolution(build: Builder, x: Value, margins: Array, weights: Array) -> Outcome:
     node = build.node
     if x.shape is None or not _are_valid(margins, x) or x.rank != len(node.attr("data_format")):

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from passes.core._algebra import elementwise
 from passes.core._algebra.facts import apply_to_pure_nodes, axis_of, fits_into, uniform
 from passes.core._algebra.sinking import sink_transposes
 from passes.core.simplify_layout import CANCELLING_RULES
 from passes.ir import Array, DType, Model, Value
 from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.ops import traits
 
-_ADD = "Add|AddV2"
 _POWERS = {2.0: "Square", 0.5: "Sqrt", -0.5: "Rsqrt", -1.0: "Reciprocal"}
 _MAX_CONSTANT_SIZE = 65536
 
@@ -37,7 +36,7 @@ def _can_combine(x: Value, first: Array, second: Array) -> bool:
     return np.broadcast(first, second).size <= min(max(first.size, second.size), _MAX_CONSTANT_SIZE)
 
 
-@rule(Op(f"{_ADD}|Sub", "x", "zero"))
+@rule(Op((*traits.ADD, "Sub"), "x", "zero"))
 def drop_added_zero(build: Builder, x: Value, zero: Value) -> Outcome:
     return x if _is_filled_with(0, zero, x) else None
 
@@ -63,7 +62,7 @@ def combine_factors(build: Builder, x: Value, first: Array, second: Array) -> Ou
     return _with_constant(build, "Mul", x, first * second) if _can_combine(x, first, second) else None
 
 
-@rule(Op(_ADD, Op(_ADD, "x", Const("first"), single_use=True), Const("second")))
+@rule(Op(traits.ADD, Op(traits.ADD, "x", Const("first"), single_use=True), Const("second")))
 def combine_terms(build: Builder, x: Value, first: Array, second: Array) -> Outcome:
     return _with_constant(build, "AddV2", x, first + second) if _can_combine(x, first, second) else None
 
@@ -84,7 +83,7 @@ def cancel_reciprocals(build: Builder, x: Value) -> Outcome:
     return x if _is_wide(x) else None
 
 
-@rule(Op("Log", Op(_ADD, "x", "one", single_use=True)))
+@rule(Op("Log", Op(traits.ADD, "x", "one", single_use=True)))
 def fuse_log1p(build: Builder, x: Value, one: Value) -> Outcome:
     return build.op("Log1p", x) if _is_filled_with(1, one, x) else None
 
@@ -138,6 +137,6 @@ def relax_arithmetic(model: Model, context: Context) -> None:
 
     Example: `RealDiv(x, 4.5)` becomes `Mul(x, 0.22222222)`.
     """
-    sink = sink_transposes.bind(movable=elementwise.EXACT | elementwise.APPROXIMATE, rejected=set())
+    sink = sink_transposes.bind(movable=traits.ELEMENTWISE, rejected=set())
     with np.errstate(all="ignore"):
         apply_to_pure_nodes(model, [*_RULES, *CANCELLING_RULES, sink], context)

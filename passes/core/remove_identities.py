@@ -13,8 +13,8 @@ from passes.ir.semantics import (
     is_protected,
 )
 from passes.manager import Context, register_pass
+from passes.ops import traits
 
-_IDENTITIES = frozenset({"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient"})
 # A control edge into one of these does not act like a control edge into its input.
 _TAKES_NO_CONTROL = MERGE | {RETVAL, "ControlTrigger"}
 _KEEPS_ITS_NAME = (CONTROL_FLOW - {"Merge", "Exit"}) | PLACEHOLDER
@@ -31,12 +31,12 @@ def remove_identities(model: Model, context: Context) -> None:
     Example: `logits = Identity(MatMul(x, Identity(w)))` becomes `logits = MatMul(x, w)`.
     """
     for graph in model.graphs:
-        if not graph.find("NoOp", *_IDENTITIES):
+        if not graph.find("NoOp", *traits.IDENTITY):
             continue
         # Inputs first: otherwise the readers at the end of a chain would be moved once for each link.
         for node in graph.sorted_nodes():
             op, name = node.op, node.name
-            if (op != "NoOp" and op not in _IDENTITIES) or node.is_removed or not is_pure(node):
+            if (op != "NoOp" and op not in traits.IDENTITY) or node.is_removed or not is_pure(node):
                 continue
             if _remove_no_op(node) if op == "NoOp" else _remove_identity(node):
                 context.fired("no_op" if op == "NoOp" else "identity", name)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from passes.core._inputs import arguments_with_operands, origin_in, paired
-from passes.formats.interface import inputs_named
+from passes.formats.model.interface import inputs_named
 from passes.ir import Function, GraphpassError, Model, Node, ShapeAttr, Value
 from passes.ir.node import FED
 from passes.ir.shape import format_shape

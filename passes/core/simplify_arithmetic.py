@@ -6,13 +6,14 @@ from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, fits_into, 
 from passes.core._failures import keeping_errors
 from passes.ir import Array, DType, Model, Node, Value
 from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.ops import traits
 
 _NEUTRAL = {
-    **dict.fromkeys(("Add", "AddV2", "Sub", "LogicalOr", "BitwiseOr", "BitwiseXor"), 0),
+    **dict.fromkeys((*traits.ADD, "Sub", "LogicalOr", "BitwiseOr", "BitwiseXor"), 0),
     **dict.fromkeys(("Mul", "RealDiv", "Div", "FloorDiv", "TruncateDiv", "Pow", "LogicalAnd"), 1),
 }
-_NEUTRAL_FOR_FLOATS = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div"})
-_ADD = "Add|AddV2"
+_NEUTRAL_FOR_FLOATS = frozenset({*traits.ADD, "Sub", "Mul", "RealDiv", "Div"})
+_ADD = traits.ADD
 _SHIFTED = Op(f"{_ADD}|Sub", "x", Const("first"), name="shift", single_use=True)
 _INVOLUTIONS = "Neg|LogicalNot|Invert|Conj"
 _NEVER_NEGATIVE_ZERO = frozenset({"Abs", "Exp", "Sigmoid", "Softmax", "Square", "SquaredDifference"})
@@ -23,7 +24,7 @@ _COMMON_TYPES = (DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64)
 
 
 @keeping_errors
-@rule(Op("|".join(_NEUTRAL), "x", "other"))
+@rule(Op(_NEUTRAL, "x", "other"))
 def drop_neutral_operand(build: Builder, x: Value, other: Value) -> Outcome:
     op, dtype = build.node.op, x.dtype
     if not (op in _NEUTRAL_FOR_FLOATS if dtype.is_floating else dtype.is_integer or dtype is DType.BOOL):
@@ -64,7 +65,7 @@ def drop_sum_of_one(build: Builder, x: Value) -> Outcome:
     return x
 
 
-@rule(Op("Add|AddV2|Sub", "x", Op("Neg", "y")))
+@rule(Op((*traits.ADD, "Sub"), "x", Op("Neg", "y")))
 def absorb_negation(build: Builder, x: Value, y: Value) -> Outcome:
     return build.op("AddV2" if build.node.op == "Sub" else "Sub", x, y) if x.dtype in _COMMON_TYPES else None
 
@@ -85,7 +86,7 @@ def fuse_squared_difference(build: Builder, x: Value, y: Value) -> Outcome:
     return build.op("SquaredDifference", x, y) if x.dtype in _COMMON_TYPES else None
 
 
-@rule(Op("LogicalNot", Op("|".join(_OPPOSITES), "x", "y", single_use=True)))
+@rule(Op("LogicalNot", Op(_OPPOSITES, "x", "y", single_use=True)))
 def invert_comparison(build: Builder, x: Value, y: Value) -> Outcome:
     comparison = build.node.inputs[0].node
     if x.dtype not in _COMMON_TYPES or not comparison.attr("incompatible_shape_error", True):

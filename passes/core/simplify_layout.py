@@ -1,11 +1,11 @@
 """Cancel, merge and move transposes."""
 
-from passes.core._algebra import elementwise
 from passes.core._algebra.facts import apply_to_pure_nodes, permutation, transpose
-from passes.core._algebra.linear import MATRIX_PRODUCTS, transposing_attrs
+from passes.core._algebra.linear import transposing_attrs
 from passes.core._algebra.sinking import sink_transposes
 from passes.ir import Model, Node, Value
 from passes.manager import Builder, Context, Declined, Op, Outcome, register_pass, rule
+from passes.ops import traits
 
 
 @rule(Op("Transpose", Op("Transpose", "x", "_", name="first"), "_"))
@@ -26,7 +26,7 @@ def drop_identity_transpose(build: Builder, x: Value) -> Outcome:
     )
 
 
-@rule("|".join(MATRIX_PRODUCTS))
+@rule(traits.MATRIX_PRODUCT)
 def transpose_inside_product(build: Builder) -> Outcome:
     node = build.node
     for position, flag in enumerate(transposing_attrs(node)):
@@ -55,5 +55,5 @@ def simplify_layout(model: Model, context: Context) -> None:
     """
     # A region is judged once, so the transposes around it must have merged by then.
     apply_to_pure_nodes(model, CANCELLING_RULES, context)
-    sink = sink_transposes.bind(movable=elementwise.EXACT, rejected=set())
+    sink = sink_transposes.bind(movable=traits.EXACT_ELEMENTWISE, rejected=set())
     apply_to_pure_nodes(model, [*CANCELLING_RULES, sink], context)

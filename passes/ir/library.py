@@ -1,5 +1,7 @@
 """Which functions a graph names, and what of a function must stay as it is."""
 
+from collections.abc import Iterable
+
 from passes.ir.attrs import FunctionRef
 from passes.ir.function import Function
 from passes.ir.graph import Graph
@@ -83,3 +85,21 @@ def functions_known_outside(model: Model) -> set[str]:
             names.add(name)
         names.update(item.name for item in function.attrs.values() if isinstance(item, FunctionRef))
     return names
+
+
+def used_functions(model: Model) -> list[str]:
+    """What the main graph and the endpoints call, at any depth, each after its callees."""
+    return model.reachable_functions([*model.endpoints, *(n for node in model.graph for n in node.callees)])
+
+
+def drop_functions(model: Model, names: Iterable[str]) -> None:
+    """Remove those of the functions that no other part of the model names."""
+    doomed = set(names).intersection([*model.functions, *model.templates]).difference(used_functions(model))
+    others = [name for name in (*model.functions, *model.templates) if name not in doomed]
+    doomed.difference_update(model.reachable_functions(others) if doomed else ())
+    for name in sorted(doomed):
+        model.remove_function(name)
+    gradients = model.header.library.gradient
+    for position in reversed(range(len(gradients))):
+        if not doomed.isdisjoint((gradients[position].function_name, gradients[position].gradient_func)):
+            del gradients[position]

@@ -7,9 +7,9 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from passes.formats import to_graph_def
-from passes.formats.editing import copy_model
 from passes.ir import GraphpassError, Model, Tensor
 from passes.ir.check import find_faults
+from passes.ir.copying import copy_model
 from passes.manager.context import Hook, PassRecord
 from passes.manager.errors import PassError
 from passes.manager.reproducer import write_reproducer

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -25,22 +25,22 @@ _ALSO_COMMUTATIVE = frozenset({"Add"})
 
 
 class Op:
-    """A node of one of the ops in `ops`, written `"Add|AddV2"`. With no operands, any inputs match.
+    """A node of one of the ops in `ops`, written `"Relu|Relu6"` or given as a trait of `passes.ops.traits`.
 
-    The operands of a commutative op match in either order. `name` captures the node. `single_use`
-    requires that only the enclosing match reads it. Keywords are attributes that must be equal.
-    As an operand it matches the node's first output.
+    With no operands, any inputs match. The operands of a commutative op match in either order. `name`
+    captures the node. `single_use` requires that only the enclosing match reads it. Keywords are attributes
+    that must be equal. As an operand it matches the node's first output.
     """
 
     def __init__(
         self,
-        ops: str,
+        ops: str | Iterable[str],
         *operands: Pattern | EllipsisType,
         name: str | None = None,
         single_use: bool = False,
         **attrs: Any,
     ) -> None:
-        self.ops = tuple(ops.split("|"))
+        self.ops = tuple(ops.split("|") if isinstance(ops, str) else ops)
         for op in self.ops:
             # Such a pattern would never match, and say nothing. Other unknown ops may be the user's own.
             if find_op(op) is None and (meant := _misspelt(op)):

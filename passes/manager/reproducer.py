@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from passes.formats import graph_def_bytes, saves_as_saved_model, source_of, write_file
-from passes.formats.editing import copy_model
-from passes.formats.freezing import freeze
+from passes.formats import graph_def_bytes, origin_of, saves_as_saved_model, write_file
+from passes.formats.saved_model.freezing import freeze
 from passes.ir import Array, Model
+from passes.ir.copying import copy_model
 
 
 def write_reproducer(
@@ -19,7 +19,7 @@ def write_reproducer(
     folder.mkdir(parents=True, exist_ok=True)
     graph = model.graph
     if model.origin is not None and saves_as_saved_model(model, folder / "model"):
-        path, flags = folder / "model", [*flags, "--tags", ",".join(source_of(model).tags)]
+        path, flags = folder / "model", [*flags, "--tags", ",".join(origin_of(model).tags)]
         model.save(path, force=True)
     else:
         path, flags = folder / "graph.pb", [*flags, "--outputs", ",".join(graph.outputs + graph.targets)]

@@ -42,12 +42,12 @@ class Rule:
         return replace(self, function=functools.partial(self.function, **options))
 
 
-def rule(pattern: Op | str) -> Callable[[Callable[..., Outcome]], Rule]:
+def rule(pattern: Op | str | Iterable[str]) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a rule of a function that takes a Builder and, by keyword, the pattern's captures.
 
-    A string is a pattern with just the root's ops; `"*"` is any op. The root is `build.node`.
+    A string or a trait is a pattern with just the root's ops; `"*"` is any op. The root is `build.node`.
     """
-    root = Op(pattern) if isinstance(pattern, str) else pattern
+    root = pattern if isinstance(pattern, Op) else Op(pattern)
     return lambda function: Rule(function.__name__, root, function)
 
 

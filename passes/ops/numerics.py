@@ -9,7 +9,7 @@ import numpy as np
 
 from bindings.numpy_types import is_bfloat16
 from passes.ir import Array, Node
-from passes.ops.registry import ElementRule, Elements, Kernel, approximate_ops, kernel, require
+from passes.ops.registry import ElementRule, Elements, NumpyKernel, approximate_ops, kernel, require
 from passes.ops.sizes import array_of, elements_of
 
 # A product that takes more would hold up the optimizer for seconds.
@@ -126,7 +126,7 @@ def add_up(function: Callable[..., Any], *arrays: Array) -> Array:
     return result
 
 
-def approximate_kernel(*ops: str) -> Callable[[Kernel], Kernel]:
+def approximate_kernel(*ops: str) -> Callable[[NumpyKernel], NumpyKernel]:
     """Register a kernel whose floating-point results may differ from TensorFlow's in the last places."""
     approximate_ops.update(ops)
     return kernel(*ops)

@@ -18,7 +18,7 @@ Elements: TypeAlias = tuple[Dim | None, ...] | None
 # Returns those of the first output, or a list with those of each output.
 ElementRule: TypeAlias = Callable[[Node], Elements | list[Elements]]
 # Takes the node and an array for each input; returns an array, or a list with one for each output.
-Kernel: TypeAlias = Callable[..., Any]
+NumpyKernel: TypeAlias = Callable[..., Any]
 
 _F = TypeVar("_F")
 
@@ -46,7 +46,7 @@ class Table(dict[str, _F]):
 
 shape_rule: Table[ShapeRule] = Table()
 element_rule: Table[ElementRule] = Table()
-kernel: Table[Kernel] = Table()
+kernel: Table[NumpyKernel] = Table()
 # Ops whose kernels may round floating-point results otherwise than TensorFlow's do.
 approximate_ops: set[str] = set()
 

@@ -11,13 +11,13 @@ import numpy as np
 from passes.ir import Array, Dim, Shape, Symbolic, Value
 from passes.ir.shape import product
 from passes.ops.registry import CannotEvaluate, PartialShape, require
+from passes.ops.traits import PASS_THROUGH
 
 Size: TypeAlias = Dim | None
 Sizes: TypeAlias = tuple[Size, ...]
 
 # Only integer vectors up to this length have `elements`.
 MAX_ELEMENTS = 64
-PASS_THROUGH = ("Identity", "Snapshot", "StopGradient", "PreventGradient")
 # Ops whose output, if there is one, is their first input.
 FORWARDING = (*PASS_THROUGH, "Enter", "Exit", "NextIteration", "LoopCond", "DebugIdentityV2")
 _MAX_FORWARDS = 16

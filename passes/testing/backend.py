@@ -12,13 +12,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from passes.testing.network import NetworkError, evaluate
-from passes.trt import build
-from passes.trt.engine_node import EngineNode
+from passes.trt.engines import build
+from passes.trt.engines.node import EngineNode
+from passes.trt.engines.settings import Profile
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.runtime import EngineError
 from passes.trt.runtime.arrays import Shape
-from passes.trt.serving.backend import Executable, HostJob, Job
-from passes.trt.settings import Profile
+from passes.trt.serving.backend import Executable, HostScope, StreamScope
 
 __all__ = ["InterpreterBackend"]
 
@@ -29,8 +29,8 @@ _one_at_a_time = threading.Lock()
 class InterpreterBackend:
     identity = "the network interpreter"
 
-    def job(self) -> contextlib.AbstractContextManager[Job]:
-        return contextlib.nullcontext(HostJob())
+    def job(self) -> contextlib.AbstractContextManager[StreamScope]:
+        return contextlib.nullcontext(HostScope())
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
         return _Interpreted(node, profile)

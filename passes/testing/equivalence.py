@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from passes.formats.editing import copy_model
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import Model
+from passes.ir.copying import copy_model
 from passes.manager import Pipeline, Report
 from passes.manager.hooks import CheckStructure
 from passes.testing.case import GraphCase

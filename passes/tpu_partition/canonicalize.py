@@ -3,7 +3,7 @@
 from passes.ir import Graph, Model, Node
 from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
-from passes.tpu_partition.clusters import final_users, find_clusters, source_of
+from passes.tpu_partition.clusters import final_users, find_clusters, origin_of
 from passes.tpu_partition.edits import hand_on
 from passes.tpu_partition.layout import disagreement, is_packed, layout_of, rank_of, sharding_attrs
 from passes.tpu_partition.markers import (
@@ -77,15 +77,15 @@ def _cancel_all(graph: Graph, context: Context) -> None:
 
 def _matching_output(node: Node) -> Node | None:
     """The partitioned output whose shards go, in order, to this input and nowhere else."""
-    output = source_of(node.inputs[0]).node
+    output = origin_of(node.inputs[0]).node
     if (
         output.op not in PARTITIONED_OUTPUT
         or is_packed(node)
-        or list(map(source_of, node.inputs)) != output.outputs
+        or list(map(origin_of, node.inputs)) != output.outputs
     ):
         return None
     # Without a replicated output in between, two clusters would come to meet directly.
-    if cluster_name(source_of(output.inputs[0]).node):
+    if cluster_name(origin_of(output.inputs[0]).node):
         return None
     if layout_of(node) != layout_of(output) or disagreement(node) or disagreement(output):
         return None
@@ -108,8 +108,8 @@ def _path(node: Node) -> list[Node]:
 def _peers(node: Node, output: Node) -> list[Node]:
     """What stands in the same places as a pair does, for the other replicas."""
     inputs = [user for user in final_users(node.output) if user.op == REPLICATED_INPUT]
-    peers = [source_of(value).node for user in inputs for value in user.inputs]
-    if (source := source_of(output.inputs[0]).node).op == REPLICATED_OUTPUT:
+    peers = [origin_of(value).node for user in inputs for value in user.inputs]
+    if (source := origin_of(output.inputs[0]).node).op == REPLICATED_OUTPUT:
         peers += [user for value in source.outputs for user in final_users(value)]
     return peers
 

@@ -139,7 +139,7 @@ def _is_host_identity(node: Node) -> bool:
     return node.op == "Identity" and cluster_name(node) is None
 
 
-def source_of(value: Value) -> Value:
+def origin_of(value: Value) -> Value:
     """The value behind any Identity nodes outside clusters."""
     while _is_host_identity(value.node):
         value = value.node.inputs[0]

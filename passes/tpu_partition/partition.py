@@ -18,8 +18,8 @@ from passes.tpu_partition.clusters import (
     Cluster,
     final_users,
     find_clusters,
+    origin_of,
     reachable,
-    source_of,
 )
 from passes.tpu_partition.layout import Layout, add_input, add_output, is_packed
 from passes.tpu_partition.markers import (
@@ -109,7 +109,7 @@ def _input_names(cluster: Cluster) -> dict[str, list[Node]]:
     """An input goes by the name of its replicated input, or of what any replica feeds it."""
     names: dict[str, list[Node]] = {}
     for node in cluster.replicated_inputs:
-        for name in dict.fromkeys([node.name, *(source_of(value).node.name for value in node.inputs)]):
+        for name in dict.fromkeys([node.name, *(origin_of(value).node.name for value in node.inputs)]):
             names.setdefault(name, []).append(node)
     return names
 
@@ -168,7 +168,7 @@ def _node_obstacle(node: Node) -> str | None:
     if node.inputs[0].dtype is DType.RESOURCE:
         return "it is a variable, which the checkpoint holds in one piece"
     if node.op == REPLICATED_INPUT:
-        neighbours = [*(source_of(value).node for value in node.inputs), *node.output.users]
+        neighbours = [*(origin_of(value).node for value in node.inputs), *node.output.users]
         is_done = is_packed(node) or any(each.op in PARTITIONED_INPUT for each in neighbours)
         return "it is packed or partitioned already" if is_done else None
     if node.is_pinned:

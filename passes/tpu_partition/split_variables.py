@@ -18,9 +18,9 @@ from passes.tpu_partition.clusters import (
     final_users,
     find_clusters,
     host_predecessors,
+    origin_of,
     reachable,
     readers_of,
-    source_of,
 )
 from passes.tpu_partition.edits import add_barrier, hand_on
 from passes.tpu_partition.layout import add_input, add_output, is_packed, layout_of, rank_of, sharding_attrs
@@ -64,7 +64,7 @@ def split_host_accesses(graph: Graph, context: Context) -> None:
     for node in possible if clusters else ():
         if not (_feeds_clusters if node.op == READ else _follows_cluster)(node, possible):
             obstacles[node] = "the host needs the whole value, or other replicas are partitioned differently"
-        elif node.op != READ and source_of(node.inputs[1]).node in unsafe:
+        elif node.op != READ and origin_of(node.inputs[1]).node in unsafe:
             obstacles[node] = MISWIRED_OUTPUTS
     for node, obstacle in obstacles.items():
         if obstacle:
@@ -88,7 +88,7 @@ def split_host_accesses(graph: Graph, context: Context) -> None:
 def _feeds_clusters(read: Node, possible: set[Node]) -> bool:
     """Whether only clusters take the value, and every replica gets its own from such a read."""
     users = final_users(read.output)
-    peers = [source_of(value).node for user in users if user.op == REPLICATED_INPUT for value in user.inputs]
+    peers = [origin_of(value).node for user in users if user.op == REPLICATED_INPUT for value in user.inputs]
     return all(user.op == REPLICATED_INPUT or cluster_name(user) for user in users) and _are_alike(
         peers, possible
     )
@@ -96,7 +96,7 @@ def _feeds_clusters(read: Node, possible: set[Node]) -> bool:
 
 def _follows_cluster(write: Node, possible: set[Node]) -> bool:
     """Whether the value is a cluster's output, and that of every replica goes to one such write alone."""
-    source = source_of(write.inputs[1]).node
+    source = origin_of(write.inputs[1]).node
     peers = [final_users(value) for value in source.outputs] if source.op == REPLICATED_OUTPUT else []
     return {len(each) for each in peers} == {1} and _are_alike([each[0] for each in peers], possible)
 

@@ -12,9 +12,9 @@ from passes.tpu_partition.clusters import (
     Cluster,
     final_users,
     find_clusters,
+    origin_of,
     reachable,
     readers_of,
-    source_of,
 )
 from passes.tpu_partition.layout import Layout, is_packed, layout_of, rank_of, shards_of
 from passes.tpu_partition.markers import (
@@ -116,7 +116,7 @@ def _stray_faults(clusters: list[Cluster]) -> Iterator[Fault]:
     for node in reachable(members, readers_of):
         if node.op in PARTITIONED_OUTPUT and node not in attached:
             yield Fault(
-                node, "adjacent", f"{source_of(node.inputs[0]).name} stands between the cluster and it"
+                node, "adjacent", f"{origin_of(node.inputs[0]).name} stands between the cluster and it"
             )
 
 
@@ -214,7 +214,7 @@ def _cluster_faults(cluster: Cluster) -> Iterator[Fault]:
 def _attached_partitions(cluster: Cluster) -> list[Node]:
     """The partitioned inputs and outputs that belong to a cluster."""
     entering = cluster.entering + [value for node in cluster.replicated_inputs for value in node.inputs]
-    inputs = [source_of(value).node for value in entering]
+    inputs = [origin_of(value).node for value in entering]
     outputs = [
         user for node in cluster.replicated_outputs for value in node.outputs for user in final_users(value)
     ]
@@ -255,7 +255,7 @@ def _replicated_input_faults(cluster: Cluster, node: Node) -> Iterator[Fault]:
             yield Fault(
                 node, "cluster-edge", f"it feeds {user.name!r}, which is not in cluster {cluster.name!r}"
             )
-    operands = [source_of(value).node for value in node.inputs]
+    operands = [origin_of(value).node for value in node.inputs]
     if len({_partitioning(operand) for operand in operands}) > 1:
         listed = "; ".join(f"{operand.name!r}: {_partitioning(operand)}" for operand in operands)
         yield Fault(node, "replicas-alike", f"its operands are not partitioned alike ({listed})")
@@ -292,7 +292,7 @@ def _attachment_faults(cluster: Cluster, node: Node) -> Iterator[Fault]:
         yield Fault(
             node, "core-count", f"its sharding {sharding} must list the cores 0 to {cluster.cores - 1}"
         )
-    if node.op in PARTITIONED_OUTPUT and len(users := final_users(source_of(node.inputs[0]))) > 1:
+    if node.op in PARTITIONED_OUTPUT and len(users := final_users(origin_of(node.inputs[0]))) > 1:
         others = [user.name for user in users if user is not node]
         yield Fault(node, "sole-reader", f"the value that it partitions is also read by {others}")
 

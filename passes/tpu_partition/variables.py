@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from passes.ir import DType, Function, Node, Value
 from passes.ir.semantics import CONTROL_FLOW, RETVAL, WHILE
 from passes.manager import Builder
-from passes.tpu_partition.clusters import Cluster, source_of
+from passes.tpu_partition.clusters import Cluster, origin_of
 from passes.tpu_partition.markers import PARTITIONED_INPUT, REPLICATED_INPUT
 
 READ, ASSIGN = "ReadVariableOp", "AssignVariableOp"
@@ -77,8 +77,8 @@ def accesses_within(cluster: Cluster, handles: Iterable[Value]) -> list[Node]:
 
 def stored_in(handle: Value) -> tuple[Value, ...]:
     """The handles of the one or more variables that hold a handle's contents."""
-    node = source_of(handle).node
-    return tuple(map(source_of, node.inputs if node.op in PARTITIONED_INPUT else [handle]))
+    node = origin_of(handle).node
+    return tuple(map(origin_of, node.inputs if node.op in PARTITIONED_INPUT else [handle]))
 
 
 def read_each(build: Builder, handles: Iterable[Value], dtype: DType, after: Iterable[Node]) -> list[Value]:
@@ -91,7 +91,7 @@ def write_each(
     build: Builder, op: str, handles: Sequence[Value], values: Sequence[Value], after: Iterable[Node]
 ) -> list[Node]:
     """Apply an assignment to each variable, once even if its handle is listed again."""
-    distinct = {source_of(handle): (handle, value) for handle, value in zip(handles, values, strict=True)}
+    distinct = {origin_of(handle): (handle, value) for handle, value in zip(handles, values, strict=True)}
     writes = [build.graph.add(op, pair, name=f"{build.node.name}/{op}") for pair in distinct.values()]
     _place_beside_variables(writes, list(after))
     return writes
@@ -99,7 +99,7 @@ def write_each(
 
 def _place_beside_variables(nodes: Sequence[Node], after: Sequence[Node]) -> None:
     for node in nodes:
-        node.set_device(source_of(node.inputs[0]).node.device)
+        node.set_device(origin_of(node.inputs[0]).node.device)
         wait_for(node, after)
 
 

@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from passes.trt.conversion import convert
+    from passes.trt.conversion.convert import convert
+    from passes.trt.engines.plan_files import save_plans
     from passes.trt.network.net import Net
     from passes.trt.network.operand import Operand
     from passes.trt.network.registry import Arithmetic, Unsupported, converter
-    from passes.trt.plan_files import save_plans
     from passes.trt.serving import load
 
 _HOMES = {
@@ -19,10 +19,10 @@ _HOMES = {
     "Net": "network.net",
     "Operand": "network.operand",
     "Unsupported": "network.registry",
-    "convert": "conversion",
+    "convert": "conversion.convert",
     "converter": "network.registry",
     "load": "serving",
-    "save_plans": "plan_files",
+    "save_plans": "engines.plan_files",
 }
 
 __all__ = ["Arithmetic", "Net", "Operand", "Unsupported", "convert", "converter", "load", "save_plans"]

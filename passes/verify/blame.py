@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from passes.formats import as_graph
-from passes.formats.editing import copy_model
 from passes.ir import GraphpassError, Model
+from passes.ir.copying import copy_model
 from passes.manager import Hook, PassRecord, Pipeline
 from passes.verify.comparison import Comparison, Mismatch, judge, translated
 from passes.verify.native import native

@@ -2,14 +2,14 @@
 
 from passes.ir import Function, Node, Value
 from passes.ir.semantics import CALL, CASE, IF, WHILE
-from passes.ops import infer_shapes
+from passes.ops import infer_shapes, traits
 
 # Ops whose outputs are their inputs' values, or near enough that an index stays one.
 _CARRIERS = frozenset(
-    {"Add", "AddV2", "Cast", "Maximum", "Minimum", "Select", "SelectV2", "Unique"}
+    {*traits.ADD, "Cast", "Maximum", "Minimum", "Select", "SelectV2", "Unique"}
     | {"ConcatV2", "Pack", "Slice", "Split", "SplitV", "StridedSlice", "Tile", "Unpack"}
     | {"ExpandDims", "Reshape", "Squeeze", "Transpose"}
-    | {"Enter", "Identity", "IdentityN", "Merge", "StopGradient", "Switch"}
+    | {*traits.IDENTITY, "Enter", "Merge", "Switch"}
 )
 _LOOKUPS = ("Gather", "GatherV2", "ResourceGather")
 # For an index into something whose size is not known.

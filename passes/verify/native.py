@@ -13,9 +13,9 @@ import numpy as np
 
 from bindings import tensorflow
 from passes import formats
-from passes.formats.editing import ancestors
-from passes.formats.interface import initializers
+from passes.formats.model.interface import initializers
 from passes.ir import Array, Model
+from passes.ir.traversal import ancestors
 from passes.verify.subject import Rejected, Result, Subject, Trial
 
 _REASON_LENGTH = 300
@@ -32,11 +32,11 @@ def as_objects(model: Model, folder: Path | None = None) -> Subject:
 
 
 def is_saved_model(model: Model) -> bool:
-    return model.origin is not None and formats.source_of(model).saved_model is not None
+    return model.origin is not None and formats.origin_of(model).saved_model is not None
 
 
 def has_objects(model: Model) -> bool:
-    meta = formats.source_of(model).meta if is_saved_model(model) else None
+    meta = formats.origin_of(model).meta if is_saved_model(model) else None
     return meta is not None and meta.objects is not None
 
 
@@ -110,7 +110,7 @@ def _objects(model: Model, folder: Path | None) -> Iterator[Any]:
     optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
         with _saved(model, folder) as path:
-            yield tf.saved_model.load(path, list(formats.source_of(model).tags))
+            yield tf.saved_model.load(path, list(formats.origin_of(model).tags))
     finally:
         optimizer.set_experimental_options({"disable_meta_optimizer": was_disabled})
 
@@ -120,7 +120,7 @@ def loaded_session(model: Model, folder: Path | None, with_grappler: bool = Fals
     with (tensorflow.default_session if with_grappler else tensorflow.plain_session)() as session:
         if folder is not None or _needs_loader(model):
             with _saved(model, folder) as path:
-                tensorflow.load_into(session, formats.source_of(model).tags, path)
+                tensorflow.load_into(session, formats.origin_of(model).tags, path)
                 yield session
         else:
             tensorflow.import_graph(formats.graph_def_bytes(model), with_grappler)
@@ -132,7 +132,7 @@ def _needs_loader(model: Model) -> bool:
     """Whether loading it means more than giving each variable its value."""
     if not is_saved_model(model):
         return False
-    source, graph = formats.source_of(model), model.graph
+    source, graph = formats.origin_of(model), model.graph
     steps = ancestors(graph.node(name) for name in source.init_ops if name in graph)
     is_plain = source.meta is not None and source.meta.saved is not None and not source.meta.assets
     return not is_plain or any(node.op != "NoOp" for node in steps)

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from passes.formats.editing import copy_model
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import Array, Graph, GraphpassError, Model, Node, ShapeAttr, Signature, Value
+from passes.ir.copying import copy_model
 from passes.ir.guards import guard_of
 from passes.manager import Pipeline
 from passes.ops import infer_shapes

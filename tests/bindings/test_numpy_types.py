@@ -20,7 +20,7 @@ def test_bfloat16_is_told_from_other_types_of_its_size():
 
 def test_converting_starts_without_the_slow_imports():
     script = (
-        "import sys, passes.cli.rewriting, passes.trt.conversion; passes.Pipeline.parse('default');"
+        "import sys, passes.cli.rewriting, passes.trt.conversion.convert; passes.Pipeline.parse('default');"
         "print(sys.modules.keys() & {'ml_dtypes', 'networkx', 'tensorflow'})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import passes
-from passes.trt.tftrt.restore import uses_tftrt
+from passes.ops.tftrt import uses_tftrt
 from tests.trt.tftrt import old_models
 
 

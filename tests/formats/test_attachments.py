@@ -3,7 +3,7 @@ import os
 import pytest
 
 import passes
-from passes.formats.attachments import DATA_ATTR, FOLDER, NAMES_ATTR
+from passes.formats.graphdef.attachments import DATA_ATTR, FOLDER, NAMES_ATTR
 from passes.ir import GraphpassError
 from tests.formats.texts import SAVED_MODEL
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import passes
 from bindings.tensorflow import plain_session
-from passes.formats import as_graph, source_of
+from passes.formats import as_graph, origin_of
 from passes.ir import GraphpassError
 from tests.formats.models import (
     SPEC,
@@ -70,7 +70,7 @@ def test_a_meta_graph_is_frozen_with_its_checkpoint(tmp_path, given):
         file.unlink()
     model = passes.load(folder / "step-5.meta", outputs=["y"])
     as_graph(model)
-    assert "No checkpoint" in source_of(model).notes[0]
+    assert "No checkpoint" in origin_of(model).notes[0]
     assert model.graph.find("VariableV2")
     assert "init" in model.graph.targets
 

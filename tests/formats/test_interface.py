@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 import passes
-from passes.formats import graph_def_bytes, source_of
+from passes.formats import graph_def_bytes, origin_of
 from passes.ir import ShapeAttr
 from tests.formats.models import WIDTH, X, v1, v1_graph, weight
 from tests.graphs import run, v1_control_flow
@@ -19,7 +19,7 @@ def test_inferred_ends_leave_out_what_is_no_result():
     signature = model.signatures["serving_default"]
     assert signature.inputs == {"x": "x:0"}
     assert signature.outputs == {"y": "y:0", "best": "best:0", "best:1": "best:1"}
-    assert source_of(model).inferred_inputs and source_of(model).inferred_outputs
+    assert origin_of(model).inferred_inputs and origin_of(model).inferred_outputs
 
 
 def test_a_given_input_becomes_a_placeholder_unless_it_has_siblings():
@@ -29,7 +29,7 @@ def test_a_given_input_becomes_a_placeholder_unless_it_has_siblings():
     hidden = model.graph.node("hidden")
     assert (hidden.op, hidden.attrs["shape"]) == ("Placeholder", ShapeAttr((None, WIDTH)))
     assert model.graph.node("halves").op == "_Fed"
-    assert not source_of(model).inferred_inputs
+    assert not origin_of(model).inferred_inputs
     np.testing.assert_array_equal(
         run(graph_def_bytes(model), ["y:0"], {"hidden:0": X, "halves:1": X})[0], 2 * X
     )

@@ -4,8 +4,8 @@ import json
 
 import passes
 from passes.cli import main
-from passes.formats.locating import model_file
-from passes.formats.parsing import SavedModel, parse
+from passes.formats.graphdef.parsing import SavedModel, parse
+from passes.formats.saved_model.locating import model_file
 from passes.ir.check import find_faults
 
 

@@ -5,7 +5,7 @@ from google.protobuf import text_format
 
 import passes
 from passes.formats import to_graph_def
-from passes.formats.parsing import MetaGraphDef
+from passes.formats.graphdef.parsing import MetaGraphDef
 from passes.ir import GraphpassError
 from passes.ir.schema import GraphDef
 from tests.formats.models import SPEC, X, run_v2, save_dense, weight

@@ -4,7 +4,8 @@ import os
 import pytest
 
 import passes
-from passes.formats import check_output, output, wire, write_file
+from passes.formats import check_output, write_file
+from passes.formats.files import output, wire
 from passes.ir import GraphpassError
 from tests.formats.texts import RELU, SAVED_MODEL
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import passes
 from bindings.tensorflow import plain_session
-from passes.formats.parsing import parse
+from passes.formats.graphdef.parsing import parse
 from tests.formats.kinds import KINDS
 from tests.formats.models import SPEC, Rewritten, X, save_v2, v1, weight
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 import passes
 from bindings.tensorflow import plain_session
 from passes.formats import graph_def_bytes
-from passes.formats.parsing import SavedModel
+from passes.formats.graphdef.parsing import SavedModel
 from passes.ir import GraphpassError
 from tests.formats.models import (
     SPEC,

@@ -3,8 +3,9 @@ import pytest
 import tensorflow as tf
 
 import passes
-from passes.formats import graph_def_bytes, wire
-from passes.formats.streaming import read_streamed
+from passes.formats import graph_def_bytes
+from passes.formats.files import wire
+from passes.formats.graphdef.streaming import read_streamed
 from passes.ir import GraphpassError
 
 WEIGHTS = np.random.default_rng(0).random((200, 101), np.float32)

@@ -9,7 +9,7 @@ import passes
 from passes.cli.summary import summarize
 from passes.formats import graph_def_bytes
 from passes.ir.schema import GraphDef
-from passes.trt.engine_node import ENGINE_ATTR, find_engines
+from passes.trt.engines.node import ENGINE_ATTR, find_engines
 from tests.fuzz.target import BYTES, Target, may_refuse, spliced
 from tests.trt.serving.models import chain
 

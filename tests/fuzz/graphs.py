@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import passes
 from passes.cli.summary import summarize
 from passes.formats import as_graph
-from passes.formats.parsing import parse
+from passes.formats.graphdef.parsing import parse
 from passes.testing import graphs
 from tests.formats.models import lookup, save_v1, save_v2, v1, v1_graph, vocabulary, weight
 from tests.fuzz.messages import mutate

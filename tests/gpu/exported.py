@@ -3,7 +3,7 @@
 import functools
 import time
 
-from passes.trt.build import BuildFailure
+from passes.trt.engines.build import BuildFailure
 from passes.trt.runtime import Engine, Queue
 from tests.trt.converters.engines import Converted, build_together
 

@@ -10,7 +10,7 @@ import passes
 from benchmarks import int8_digits
 from bindings import tensorrt
 from bindings.tensorrt_int8 import LayerKind, refusal
-from tests.trt.quantization.models import batches, converted, convolutional, dense, distance, served
+from tests.trt.precision.models import batches, converted, convolutional, dense, distance, served
 
 pytestmark = pytest.mark.gpu
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from passes.formats.attachments import FOLDER, NAMES_ATTR
-from passes.formats.parsing import parse
+from passes.formats.graphdef.attachments import FOLDER, NAMES_ATTR
+from passes.formats.graphdef.parsing import parse
 from tests.formats.models import save_v1, v1_graph
 
 COMMANDS = ["optimize", "optimize --pipeline default,fold-with-tensorflow,fast-math", "trt"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from passes.formats import wire
-from passes.formats.parsing import parse
+from passes.formats.files import wire
+from passes.formats.graphdef.parsing import parse
 from tests.formats.models import WIDTH
 from tests.formats.texts import FLOAT, PLACEHOLDER, RELU, constant, unary
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 import passes
 from passes.cli import main
-from passes.trt.calibration.table import read_table
-from passes.trt.engine_node import find_engines
+from passes.trt.engines.node import find_engines
+from passes.trt.engines.settings import EngineSettings
+from passes.trt.precision.table import read_table
 from passes.trt.serving.disk import DiskCache
-from passes.trt.settings import EngineSettings
 from tests.stored.samples import PLAN, V1, WEIGHTS, assert_has_the_fields_of
 
 X = np.arange(64, dtype=np.float32).reshape(2, 32) % 5

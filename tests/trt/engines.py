@@ -7,12 +7,12 @@ import tensorflow as tf
 
 import passes
 from passes.testing.network import evaluate
-from passes.trt.build import translate
-from passes.trt.engine_node import find_engines
-from passes.trt.fusions.ops import BIASED
-from passes.trt.settings import EngineSettings
-from passes.trt.specialize import specialize
-from passes.trt.substitute import Segment, extract_function
+from passes.trt.engines.build import translate
+from passes.trt.engines.node import find_engines
+from passes.trt.engines.settings import EngineSettings
+from passes.trt.engines.specialize import specialize
+from passes.trt.network.private_ops import BIASED
+from passes.trt.segmentation.outlining import Segment, extract_function
 from tests.graphs import assert_same
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from bindings import tensorrt
 from bindings.tensorrt_int8 import LayerKind, refusal
-from passes.trt.engine_node import find_engines
-from tests.trt.quantization.models import batches, converted, convolutional, dense, distance, served
+from passes.trt.engines.node import find_engines
+from tests.trt.precision.models import batches, converted, convolutional, dense, distance, served
 
 pytestmark = pytest.mark.builds
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import passes
 from bindings import tensorrt
 from passes.ir import GraphpassError, Signature
-from passes.trt.engine_node import find_engines
+from passes.trt.engines.node import find_engines
 from tests.graphs import Traced, assert_same, run, v1_control_flow
 from tests.trt.engines import convert, normal, reasons
 

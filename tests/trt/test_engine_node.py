@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import passes
 from passes.ir import GraphpassError
-from passes.trt.engine_node import ENGINE_ATTR, find_engines, read_engine
+from passes.trt.engines.node import ENGINE_ATTR, find_engines, read_engine
 from tests.graphs import Traced
 from tests.trt.engines import normal
 

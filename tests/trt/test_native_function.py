@@ -4,7 +4,7 @@ import tensorflow as tf
 import passes
 from bindings.tensorflow import plain_session
 from passes.formats import graph_def_bytes
-from passes.trt import build
+from passes.trt.engines import build
 from tests.graphs import Traced, assert_same
 
 

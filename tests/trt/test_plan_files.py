@@ -4,7 +4,7 @@ import pytest
 
 import passes
 from passes.ir import GraphpassError
-from passes.trt.engine_node import find_engines
+from passes.trt.engines.node import find_engines
 from tests.trt.serving.models import chain
 
 

@@ -1,6 +1,6 @@
 from passes.ir import Model
 from passes.ir.guards import guard_of
-from passes.trt.segment import find_segments
+from passes.trt.segmentation.grouping import find_segments
 from tests.trt.serving.models import constant, placeholder
 
 

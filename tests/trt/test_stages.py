@@ -2,7 +2,7 @@ import networkx as nx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from passes.trt.stages import group_by_stage
+from passes.trt.segmentation.stages import group_by_stage
 
 
 @st.composite

@@ -9,7 +9,7 @@ from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Value
 from passes.ir.semantics import ARG, CONTROL_RET, NEXT_ITERATION, PLACEHOLDER, RETVAL
 from passes.ir.shape import format_shape
 from passes.ops import infer_shapes
-from passes.trt.engine_node import is_engine
+from passes.trt.engines.node import is_engine
 
 Json = Mapping[str, Any]
 

@@ -12,12 +12,13 @@ from passes.core._algebra.facts import is_private
 from passes.core._algebra.linear import Channels, Linear
 from passes.ir import Array, Node, Value, is_pure
 from passes.ir.shape import static
+from passes.ops import traits
 
 BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 # What TensorFlow 0.x wrote. It has no training mode, and its channels come last.
 _OLD_BATCH_NORM = "BatchNormWithGlobalNormalization"
 _PER_FEATURE = BATCH_NORMS | {_OLD_BATCH_NORM, "BiasAdd", "BiasAddV1"}
-_ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div"})
+_ARITHMETIC = frozenset({*traits.ADD, "Sub", "Mul", "RealDiv", "Div"})
 _RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims"})
 # W(x + t) as Wx + Wt cancels badly when x lies near a large -t, as a year or a timestamp does.
 _LARGEST_INPUT_SHIFT = 16.0
@@ -140,7 +141,7 @@ def _arithmetic(node: Node, position: int) -> tuple[Array, Array] | None:
     constant = node.inputs[1 - position].constant
     if constant is None:
         return None
-    if node.op in ("Add", "AddV2"):
+    if node.op in traits.ADD:
         return np.array(1.0), constant
     if node.op == "Mul":
         return constant, np.array(0.0)

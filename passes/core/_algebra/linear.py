@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passes.ir import Array, Node, Value
+from passes.ops import traits
 
 _ELLIPSIS = "."
 
@@ -135,11 +136,9 @@ def _einsum(node: Node) -> Linear | None:
     return Linear(node, 1 - side, side, outputs, inputs, takes_shift=False)
 
 
-_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "Conv3DBackpropInputV2")
-MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 _DESCRIBERS: dict[str, Callable[[Node], Linear | None]] = {
-    **dict.fromkeys(_CONVOLUTIONS, _convolution),
-    **dict.fromkeys(MATRIX_PRODUCTS, _matrix_product),
+    **dict.fromkeys(traits.CONVOLUTION + traits.TRANSPOSED_CONVOLUTION, _convolution),
+    **dict.fromkeys(traits.MATRIX_PRODUCT, _matrix_product),
     "Einsum": _einsum,
 }
 LINEAR_OPS = tuple(_DESCRIBERS)

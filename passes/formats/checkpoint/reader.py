@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from passes.formats.checkpoint import layout
 from passes.formats.checkpoint.coding import DamageError
 from passes.formats.checkpoint.table import read_table
-from passes.formats.parsing import LFS_START
+from passes.formats.files.wire import LFS_START
 from passes.ir.dtypes import DType
 from passes.ir.errors import GraphpassError
 from passes.ir.schema import Proto

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from passes.formats.checkpoint.coding import Cursor, DamageError, uncompress_snappy
 from passes.formats.checkpoint.crc32c import crc32c, mask
-from passes.formats.wire import varint
+from passes.formats.files.wire import varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 

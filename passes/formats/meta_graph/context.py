@@ -7,14 +7,14 @@ from typing import Self
 from google.protobuf.message import DecodeError
 
 from passes.formats.checkpoint import Checkpoint
-from passes.formats.editing import drop_functions
-from passes.formats.graphdef_reader import without
+from passes.formats.graphdef.reader import without
 from passes.formats.meta_graph import collections
 from passes.formats.meta_graph.collections import node_name
 from passes.formats.meta_graph.objects import ObjectGraph
 from passes.formats.meta_graph.saver import Saved, read_saver, stored_values
 from passes.formats.meta_graph.signatures import INIT_KEY, read_signatures
 from passes.ir import GraphpassError, Model
+from passes.ir.library import drop_functions
 from passes.ir.schema import Proto
 
 

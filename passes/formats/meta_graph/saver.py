@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from passes.formats.calls import called_functions
 from passes.formats.checkpoint import Checkpoint
-from passes.formats.editing import ancestors
 from passes.formats.variables.uses import VARIABLE_OPS
 from passes.ir import Array, DType, Graph, GraphpassError, Node, ShapeAttr, Tensor, Value
+from passes.ir.calls import called_functions
 from passes.ir.schema import Proto
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, PLACEHOLDER, RETVAL
+from passes.ir.traversal import ancestors
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from passes.formats import calls
-from passes.formats.editing import copy_function
 from passes.formats.variables.uses import ASSIGNING, FORWARDING, READING
-from passes.ir import DType, Function, Graph, GraphpassError, Model, Node, Tensor, Value
+from passes.ir import DType, Function, Graph, GraphpassError, Model, Node, Tensor, Value, calls
+from passes.ir.copying import copy_function
 from passes.ir.guards import guard_of
 from passes.ir.semantics import CALL, WHILE
 

@@ -4,10 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Container, Iterable
 
-from passes.formats import calls
-from passes.formats.editing import used_functions
-from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Tensor, Value
+from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Tensor, Value, calls
 from passes.ir.guards import guard_of
+from passes.ir.library import used_functions
 from passes.ir.schema import message_class
 from passes.ir.semantics import WHILE, is_protected
 

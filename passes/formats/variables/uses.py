@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
-from passes.formats.calls import called_functions, first_argument, is_loop_body
 from passes.ir import DType, Function, Model, Node, Tensor, Value
+from passes.ir.calls import called_functions, first_argument, is_loop_body
 from passes.ir.node import FED
 from passes.ir.opdefs import find_op
 from passes.ir.semantics import RETVAL, WHILE, is_protected

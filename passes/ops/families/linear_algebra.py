@@ -5,28 +5,32 @@ import math
 import numpy as np
 
 from passes.ir import Array, Node
+from passes.ops import traits
 from passes.ops.einsum import parse_equation
 from passes.ops.numerics import MAX_MULTIPLICATIONS, add_up, approximate_kernel, scalar, zero
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
 from passes.ops.sizes import Size, broadcast_shapes, known_int, same_shape, same_size, shape_of, with_rank
 
-_BATCHED = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-
 
 def _transposes(node: Node) -> tuple[bool, bool]:
-    first, second = ("adj_x", "adj_y") if node.op in _BATCHED else ("transpose_a", "transpose_b")
+    first, second = (
+        ("adj_x", "adj_y") if node.op in traits.BATCH_MATRIX_PRODUCT else ("transpose_a", "transpose_b")
+    )
     return node.attr(first), node.attr(second)
 
 
-@shape_rule("MatMul", "SparseMatMul", "_FusedMatMul", *_BATCHED)
+@shape_rule("MatMul", "SparseMatMul", "_FusedMatMul", *traits.BATCH_MATRIX_PRODUCT)
 def matmul_shape(node: Node) -> PartialShape:
-    a, b = (shape_of(value) if node.op in _BATCHED else with_rank(value, 2) for value in node.inputs[:2])
+    a, b = (
+        shape_of(value) if node.op in traits.BATCH_MATRIX_PRODUCT else with_rank(value, 2)
+        for value in node.inputs[:2]
+    )
     flip_a, flip_b = _transposes(node)
     batch = same_shape([a[:-2], b[:-2]]) if node.op == "BatchMatMul" else broadcast_shapes(a[:-2], b[:-2])
     return (*(batch or ()), a[-1 if flip_a else -2], b[-2 if flip_b else -1])
 
 
-@approximate_kernel("MatMul", *_BATCHED)
+@approximate_kernel("MatMul", *traits.BATCH_MATRIX_PRODUCT)
 def matmul(node: Node, a: Array, b: Array) -> Array:
     require(min(a.ndim, b.ndim) >= 2 and a.dtype == node.output.dtype.numpy, "the operands are invalid")
     require(node.op != "MatMul" or a.ndim == b.ndim == 2, "the operands are not matrices")

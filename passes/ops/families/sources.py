@@ -4,7 +4,8 @@ from passes.ir import Array, DType, Function, Node, ShapeAttr
 from passes.ir.schema import message_class
 from passes.ir.semantics import PLACEHOLDER
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, shape_rule
-from passes.ops.sizes import FORWARDING, PASS_THROUGH
+from passes.ops.sizes import FORWARDING
+from passes.ops.traits import PASS_THROUGH
 
 # Up to this GraphDef version, a placeholder's empty shape meant an unknown one.
 _LAST_AMBIGUOUS_PRODUCER = 21

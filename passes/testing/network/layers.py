@@ -13,7 +13,7 @@ from bindings import tensorrt
 from passes.ir.errors import GraphpassError
 
 Array = NDArray[Any]
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+LayerKernel = TypeVar("LayerKernel", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 _NARROW_FLOATS = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn)))
@@ -23,14 +23,14 @@ class NetworkError(GraphpassError):
     """TensorRT would reject the network or its inputs, or the interpreter does not model a layer."""
 
 
-def kernel(kind: str) -> Callable[[Kernel], Kernel]:
+def kernel(kind: str) -> Callable[[LayerKernel], LayerKernel]:
     """Register what a `LayerType` computes, as `function(layer, *inputs)`.
 
     An input that is not set is None. Floats of any width arrive as float32, and the caller rounds the
     result. A kernel refuses by raising ValueError.
     """
 
-    def register(function: Kernel) -> Kernel:
+    def register(function: LayerKernel) -> LayerKernel:
         KERNELS[kind] = function
         return function
 

@@ -14,7 +14,7 @@ from passes.ir.guards import guard_of
 from passes.ir.semantics import CALL, CASE, ENTER, IF, WHILE
 from passes.manager import Builder
 from passes.ops import infer_shapes
-from passes.tpu_partition.clusters import source_of
+from passes.tpu_partition.clusters import origin_of
 from passes.tpu_partition.edits import hand_on, refusal
 from passes.tpu_partition.lowering.collectives import EXCHANGES, REPLICA_ID, lower_collective
 from passes.tpu_partition.lowering.constants import shared_constant
@@ -145,7 +145,7 @@ class Lockstep:
         if node.op in WHILE:
             body = self._function(node.attr("body"))
             found = [
-                constant if source_of(result) is argument else None
+                constant if origin_of(result) is argument else None
                 for constant, argument, result in zip(found, body.arguments, body.results)
             ]
         return tuple(None if constant is None else Tensor.of(constant) for constant in found)

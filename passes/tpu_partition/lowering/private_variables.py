@@ -12,7 +12,7 @@ from passes.ir import DType, Node, ShapeAttr, Value
 from passes.ir.semantics import ANONYMOUS
 from passes.manager import Builder
 from passes.ops.families.tpu import held_shape
-from passes.tpu_partition.clusters import Cluster, source_of
+from passes.tpu_partition.clusters import Cluster, origin_of
 from passes.tpu_partition.edits import refusal
 from passes.tpu_partition.layout import layout_of
 from passes.tpu_partition.lowering.shards import BY_SHARD
@@ -86,7 +86,7 @@ def make_private(
 def _can_stay_partitioned(
     cluster: Cluster, aliases: list[Value], handles: list[Value], is_written: bool
 ) -> bool:
-    node = source_of(handles[0]).node
+    node = origin_of(handles[0]).node
     if node.op not in PARTITIONED_INPUT or len(node.inputs) == 1:
         return True
     if layout_of(node).is_replicated and not is_written:

@@ -6,9 +6,9 @@ function that leads to one gets a copy for each caller. A lock would not do: opt
 make it wait for a function's arguments, and then calls deadlock.
 """
 
-from passes.formats.calls import redirect
-from passes.formats.editing import copy_function
 from passes.ir import Function, Graph, Model, Node
+from passes.ir.calls import redirect
+from passes.ir.copying import copy_function
 from passes.ir.library import has_own_state
 from passes.tpu_partition.edits import refusal
 

@@ -1,11 +1,11 @@
 """Finding and deleting the TPU code that no output needs, which need not be valid or lowerable."""
 
-from passes.formats.editing import ancestors
 from passes.formats.meta_graph.collections import named_nodes
-from passes.formats.source import Source
+from passes.formats.saved_model.origin import ModelOrigin
 from passes.ir import Function, Graph, Model, Node, ShapeAttr
 from passes.ir.node import FED
 from passes.ir.semantics import ARG
+from passes.ir.traversal import ancestors
 from passes.tpu_partition.clusters import descendants, find_clusters, reachable
 from passes.tpu_partition.markers import is_tpu_op, needs_tpu
 from passes.tpu_partition.variables import writes_variables
@@ -22,7 +22,7 @@ def outputs_need_tpu(model: Model) -> bool:
 
 def release_collections(model: Model) -> list[str]:
     """Unpin the nodes that only a collection lists, where they alone keep TPU code alive."""
-    graph, meta = model.graph, model.origin.meta if isinstance(model.origin, Source) else None
+    graph, meta = model.graph, model.origin.meta if isinstance(model.origin, ModelOrigin) else None
     if meta is None:
         return []
     listed = set(named_nodes(meta.proto, graph)).intersection(graph.targets)

@@ -8,9 +8,9 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ops import windows
 from passes.trt.converters.windows import Window
-from passes.trt.fusions.ops import BIASED
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
+from passes.trt.network.private_ops import BIASED
 from passes.trt.network.registry import Arithmetic, converter, require
 
 

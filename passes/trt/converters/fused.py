@@ -4,9 +4,9 @@ import numpy as np
 
 from bindings import tensorrt
 from passes.ir import Node
-from passes.trt.fusions.ops import GELU, NORMALIZE
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
+from passes.trt.network.private_ops import GELU, NORMALIZE
 from passes.trt.network.registry import converter
 
 # A minimax fit of tanh(polynomial) to erf. GELU is then within 3e-5, a tenth of float16's own rounding.

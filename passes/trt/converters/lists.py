@@ -82,7 +82,7 @@ def _iterate(net: Net, loop: Any, stacked: Operand) -> Operand:
     def element_of(x: Operand) -> Operand:
         return net.result(net.named(loop.add_iterator(net.tensor(x), 0, False)))
 
-    element, low = element_of(stacked), narrow_type(net.settings.precision)
+    element, low = element_of(stacked), narrow_type(net.precision)
     if stacked.dtype == FLOAT32 != low:
         # TensorRT-RTX 1.4 fails to build a loop that narrows the rows of a masked input, so narrow it whole.
         element.casts[low] = element_of(net.cast(stacked, low))

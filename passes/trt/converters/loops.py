@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from passes.ir import DType, Node, Value
+from passes.ops import traits
 from passes.trt.converters.branches import truth
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
@@ -190,7 +191,7 @@ def _equals(x: Operand, number: int) -> bool:
 
 
 def _adds_one(before: Value, after: Value) -> bool:
-    if before.dtype not in INTEGERS or after.node.op not in ("Add", "AddV2"):
+    if before.dtype not in INTEGERS or after.node.op not in traits.ADD:
         return False
     others = [value.constant for value in map(_source, after.node.inputs) if value is not before]
     return len(others) == 1 and others[0] is not None and others[0].shape == () and others[0].item() == 1

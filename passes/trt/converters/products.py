@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from passes.ir import Node
+from passes.ops import traits
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic, converter, require
@@ -22,7 +23,7 @@ def matmul(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     return net.matmul(_swapped(net, a, node.attr("transpose_a")), _swapped(net, b, node.attr("transpose_b")))
 
 
-@converter("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", arithmetic=Arithmetic.PRODUCT)
+@converter(*traits.BATCH_MATRIX_PRODUCT, arithmetic=Arithmetic.PRODUCT)
 def batch_matmul(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     types = {value.dtype for value in (*node.inputs, node.output)}
     require(len(types) == 1 and a.is_floating, "its types are mixed or not floating")

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from passes.ir import DType, Node
+from passes.ops import traits
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import ANY_TYPE, INTEGERS, Arithmetic, converter, require
 
 
-@converter("Identity", "IdentityN", dtypes=(*ANY_TYPE, DType.VARIANT), arithmetic=Arithmetic.NONE)
-@converter("PreventGradient", "Snapshot", "StopGradient", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+@converter(*traits.IDENTITY, dtypes=(*ANY_TYPE, DType.VARIANT), arithmetic=Arithmetic.NONE)
 def identity(net: Net, node: Node, *operands: Operand) -> list[Operand]:
     return list(operands)
 

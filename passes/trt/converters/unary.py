@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from passes.ir import DType, Node
-from passes.trt.fusions.ops import BIASED
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
+from passes.trt.network.private_ops import BIASED
 from passes.trt.network.registry import ANY_TYPE, NUMBERS, Arithmetic, converter, require
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

@@ -4,7 +4,8 @@ import math
 
 from passes.ir import Value
 from passes.manager import Builder, Outcome, rule
-from passes.trt.fusions.ops import GELU
+from passes.ops import traits
+from passes.trt.network.private_ops import GELU
 
 # Exporters round these constants to a few digits.
 _TOLERANCE = 1e-4
@@ -47,7 +48,7 @@ def _is_multiple(value: Value, coefficient: float, factors: list[Value]) -> bool
 
 def _addends(value: Value) -> list[tuple[Value, Value]]:
     """Both orders of the operands of a sum; none if it is no sum."""
-    if value.node.op not in ("Add", "AddV2"):
+    if value.node.op not in traits.ADD:
         return []
     a, b = value.node.inputs
     return [(a, b), (b, a)]

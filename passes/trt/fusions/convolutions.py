@@ -5,8 +5,9 @@ import numpy as np
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Declined, Op, Outcome, rule
+from passes.ops import traits
 from passes.trt.converters.windows import Window
-from passes.trt.fusions.ops import BIASED, WINDOW_ATTRS
+from passes.trt.network.private_ops import BIASED, WINDOW_ATTRS
 
 # Tensor cores read this many half-precision channels at once.
 _CHANNEL_MULTIPLE = 8
@@ -20,7 +21,7 @@ def _is_spatial(margins: Array) -> bool:
     return margins.shape == (4, 2) and margins.min() >= 0 and not margins[[0, 3]].any()
 
 
-@rule(Op("Conv2D|DepthwiseConv2dNative", _PAD, "kernel", padding="VALID", data_format="NHWC"))
+@rule(Op(traits.CONVOLUTION_2D, _PAD, "kernel", padding="VALID", data_format="NHWC"))
 def pad_in_convolution(build: Builder, x: Value, margins: Array, kernel: Value) -> Outcome:
     if not _is_spatial(margins):
         return None
@@ -93,7 +94,7 @@ def _padded(build: Builder, x: Value, after: list[int]) -> Value:
     return build.op("Pad", x, build.constant([[0, amount] for amount in after])) if any(after) else x
 
 
-@rule(Op("BiasAdd|Add|AddV2", Op("|".join(BIASED), name="convolution", single_use=True), Const("bias")))
+@rule(Op(("BiasAdd", *traits.ADD), Op(BIASED, name="convolution", single_use=True), Const("bias")))
 def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outcome:
     """A layer always has a bias, so that one added afterwards would cost a kernel of its own."""
     shape, data_format = convolution.output.shape, convolution.attr("data_format")

@@ -7,9 +7,10 @@ import numpy as np
 
 from passes.ir import Array, Node, Value
 from passes.manager import Builder, Const, Declined, Either, Op, Outcome, Rule, rule
-from passes.trt.fusions.ops import NORMALIZE
+from passes.ops import traits
+from passes.trt.network.private_ops import NORMALIZE
 
-_ADD = "Add|AddV2"
+_ADD = traits.ADD
 
 
 def _mean(of: Op | str) -> Op:

@@ -4,6 +4,7 @@ import numpy as np
 
 from passes.ir import Array, Value
 from passes.manager import Builder, Const, Declined, Either, Op, Outcome, rule
+from passes.ops import traits
 
 _ONES = (1, 1, 1, 1)
 # Up to this much more arithmetic is cheaper than a kernel that writes and reads the tensor between.
@@ -74,7 +75,7 @@ def separate_pointwise_convolutions(
     return build.like(build.node, build.op("LeakyRelu", between, alpha=1.0), kernel)
 
 
-@rule(Op("Add|AddV2", _layer("x", "left", "left_bias"), _layer("y", "right", "right_bias")))
+@rule(Op(traits.ADD, _layer("x", "left", "left_bias"), _layer("y", "right", "right_bias")))
 def join_summed_convolutions(
     build: Builder,
     x: Value,

@@ -5,8 +5,8 @@ import numpy as np
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Either, Op, Outcome, rule
+from passes.ops import traits
 
-_PRODUCTS = "BatchMatMul|BatchMatMulV2|BatchMatMulV3"
 _FLAT = Op(
     "MatMul", Op("Reshape", "x", "_"), Const("kernel"), single_use=True, transpose_a=False, transpose_b=False
 )
@@ -28,8 +28,13 @@ def dense_without_reshapes(build: Builder, x: Value, kernel: Array, bias: Value 
 
 @rule(
     Op(
-        "Add|AddV2",
-        Op("Reshape", Op(_PRODUCTS, name="product", single_use=True), "shape", single_use=True),
+        traits.ADD,
+        Op(
+            "Reshape",
+            Op(traits.BATCH_MATRIX_PRODUCT, name="product", single_use=True),
+            "shape",
+            single_use=True,
+        ),
         Const("bias"),
     )
 )
@@ -46,7 +51,7 @@ def bias_before_reshape(build: Builder, product: Node, shape: Value, bias: Array
 
 def _biased(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
     """For a product of `x` with a constant matrix: the bias node after it, the matrix and the bias."""
-    if node.op not in _PRODUCTS.split("|") or node.attr("adj_x") or node.attr("adj_y"):
+    if node.op not in traits.BATCH_MATRIX_PRODUCT or node.attr("adj_x") or node.attr("adj_y"):
         return None
     kernel, users = node.inputs[1].constant, node.output.users
     if node.inputs[0] is not x or kernel is None or kernel.ndim != 2 or not node.output.has_one_use:
@@ -55,7 +60,7 @@ def _biased(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
     return None if bias is None or users[0].attr("data_format") != "NHWC" else (users[0], kernel, bias)
 
 
-@rule(Op(_PRODUCTS, "x", Const()))
+@rule(Op(traits.BATCH_MATRIX_PRODUCT, "x", Const()))
 def merge_sibling_products(build: Builder, x: Value) -> Outcome:
     """The query, key and value projections of one input become one product."""
     siblings = [found for node in x.users if (found := _biased(node, x))]
@@ -76,7 +81,8 @@ def merge_sibling_products(build: Builder, x: Value) -> Outcome:
 @rule("SplitV|Split")
 def transpose_heads_together(build: Builder) -> Outcome:
     """Query, key and value are cut apart only after one kernel has put the heads of all three first."""
-    x, parts = build.node.inputs[build.node.op == "Split"], build.node.outputs
+    # Split takes its axis first.
+    x, parts = build.node.inputs[1 if build.node.op == "Split" else 0], build.node.outputs
     sizes = static((x.shape or ())[1:])
     if not sizes or len(sizes) != 2 or not all(part.has_one_use for part in parts):
         return None

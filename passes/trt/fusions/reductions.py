@@ -3,6 +3,7 @@
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Op, Outcome, rule
+from passes.ops import traits
 
 # A pool gives each image and channel a thread, which pays once there are many of them.
 _MIN_POOLED_BATCH = 16
@@ -38,7 +39,7 @@ def _follows_convolution(x: Value) -> bool:
     """Anything else may not be in the layout that a pool needs."""
     nodes = [x.node]
     for _ in range(_MAX_DISTANCE):
-        if any(node.op in ("Conv2D", "DepthwiseConv2dNative") for node in nodes):
+        if any(node.op in traits.CONVOLUTION_2D for node in nodes):
             return True
         nodes = [value.node for node in nodes for value in node.inputs if value.shape == x.shape]
     return False

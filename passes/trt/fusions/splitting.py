@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from passes.ir import Array, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Op, Outcome, rule
+from passes.ops import traits
 
 # Each part is a whole number of a kernel's steps.
 _STEP = 32
@@ -42,7 +43,7 @@ def split_deep_convolution(build: Builder, x: Value, kernel: Array) -> Outcome:
     return _sum_of_parts(build, stacked, 3, parts)
 
 
-@rule(Op("MatMul|BatchMatMul|BatchMatMulV2", "x", Const("kernel")))
+@rule(Op(traits.MATRIX_PRODUCT, "x", Const("kernel")))
 def split_deep_product(build: Builder, x: Value, kernel: Array) -> Outcome:
     shape, parts = static(build.node.output.shape), _PRODUCT_PARTS
     if any(build.node.attr(flag, False) for flag in ("transpose_a", "transpose_b", "adj_x", "adj_y")):

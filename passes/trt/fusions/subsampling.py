@@ -3,16 +3,17 @@
 from passes.ir import Node, Value
 from passes.ir.shape import static
 from passes.manager import Builder, Const, Declined, Op, Outcome, rule
+from passes.ops import traits
 from passes.trt.converters.windows import Window
 
 _ONES = (1, 1, 1, 1)
-_PIXELWISE = frozenset({"Add", "AddV2", "BiasAdd", "Elu", "LeakyRelu", "Mul", "Relu", "Relu6", "Tanh"})
+_PIXELWISE = frozenset({*traits.ADD, "BiasAdd", "Elu", "LeakyRelu", "Mul", "Relu", "Relu6", "Tanh"})
 _MAX_DEPTH = 6
 
 
 def _is_plain_convolution(node: Node) -> bool:
     return (
-        node.op in ("Conv2D", "DepthwiseConv2dNative")
+        node.op in traits.CONVOLUTION_2D
         and node.attr("data_format") == "NHWC"
         and node.attr("dilations") == _ONES
         and node.inputs[1].tensor is not None

@@ -12,7 +12,6 @@ from bindings import tensorrt
 from passes.trt.network.layers import Layers
 from passes.trt.network.operand import Layout, Operand, Size, Term, channels_first, natural
 from passes.trt.network.registry import Unsupported, require
-from passes.trt.settings import EngineSettings
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
@@ -35,9 +34,9 @@ _EXACT: dict[str, np.ufunc] = {
 class Net(Layers):
     """A TensorRT network under construction. Operation names are those of TensorRT's enums."""
 
-    def __init__(self, settings: EngineSettings, is_trial: bool = False) -> None:
+    def __init__(self, precision: str = "fp32", is_trial: bool = False) -> None:
         super().__init__(is_trial)
-        self.settings = settings
+        self.precision = precision
         # The type in which the node being converted computes what TensorFlow has as float32.
         self.float_type: np.dtype[Any] = np.dtype(np.float32)
 

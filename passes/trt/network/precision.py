@@ -9,7 +9,6 @@ from bindings import numpy_types
 from passes.ir import Array, Node
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic
-from passes.trt.settings import EngineSettings
 
 # An identity that makes its reader compute in float32. It exists only in an engine's private copy.
 WIDEN = "_EngineWiden"
@@ -32,17 +31,17 @@ def lacks_layer(node: Node, precision: str) -> bool:
 
 
 def choose_types(
-    settings: EngineSettings, node: Node, arithmetic: Arithmetic, floats: Sequence[Operand]
+    precision: str, node: Node, arithmetic: Arithmetic, floats: Sequence[Operand]
 ) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """The type to compute in and the type of the result, given the operands that stand for float32."""
-    low = narrow_type(settings.precision)
+    low = narrow_type(precision)
     if low == FLOAT32 or arithmetic is Arithmetic.WIDE or any(x.node.op == WIDEN for x in node.inputs):
         return FLOAT32, FLOAT32
     if arithmetic is Arithmetic.PRODUCT and any(x.node.op == QUANTIZE for x in node.inputs):
         # TensorRT-RTX 1.4 holds the sums of levels in this type before it scales them, so float16 overflows.
         # A cast after a convolution would come between it and the bias and activation that it absorbs.
         return FLOAT32, FLOAT32 if "Conv" in node.op else low
-    if lacks_layer(node, settings.precision):
+    if lacks_layer(node, precision):
         return FLOAT32, FLOAT32
     constants = (x.array for x in floats if x.array is not None)
     if low == _FLOAT16 and not all(is_in_range(largest_magnitude(each), low) for each in constants):

@@ -93,7 +93,7 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
     if not node.callees and all(value.dtype is not DType.VARIANT for value in node.inputs):
         is_float = [value.dtype is DType.FLOAT32 for value in node.inputs]
         floats = list(itertools.compress(operands, is_float))
-        net.float_type, result_type = choose_types(net.settings, node, found.arithmetic, floats)
+        net.float_type, result_type = choose_types(net.precision, node, found.arithmetic, floats)
         operands = [net.cast(x, net.float_type) if cast else x for x, cast in zip(operands, is_float)]
     operands = [net.cast(x, np.float32) if x.dtype == np.uint8 else x for x in operands]
     _require_elements(x for x in operands if x.array is None)

@@ -12,9 +12,9 @@ from passes.trt.network.registry import Unsupported
 from passes.trt.plugins.plugin import Kernel, Plugin, Trace, attributes_for
 from passes.trt.plugins.symbolic import Known, Size, SizeExpr, TensorDesc, evaluate
 from passes.trt.runtime.arrays import DeviceArray, Shape
-from passes.trt.runtime.queue import Job
+from passes.trt.runtime.queue import StreamScope
 
-Launch = Callable[[Job, Sequence[DeviceArray], Sequence[DeviceArray], Known], object]
+Launch = Callable[[StreamScope, Sequence[DeviceArray], Sequence[DeviceArray], Known], object]
 
 _MOST_KERNELS_KEPT = 256
 
@@ -43,7 +43,7 @@ class PluginNode:
         return [np.asarray(arrays[position], trace.outputs[position].dtype) for position in positions]
 
     def enqueue(
-        self, job: Job, inputs: Sequence[DeviceArray], writable: Collection[int]
+        self, job: StreamScope, inputs: Sequence[DeviceArray], writable: Collection[int]
     ) -> tuple[list[DeviceArray], list[Shape]]:
         """The node's outputs, and the largest shapes that they could have had. Raises Unsupported.
 
@@ -104,7 +104,7 @@ class PluginNode:
         self,
         kernel: Kernel,
         descs: Sequence[TensorDesc],
-        job: Job,
+        job: StreamScope,
         inputs: Sequence[DeviceArray],
         outputs: Sequence[DeviceArray],
         known: Known,

@@ -10,7 +10,7 @@ from passes.ir.errors import GraphpassError
 from passes.trt.runtime.arrays import DeviceArray, Shape
 from passes.trt.runtime.errors import ShapeRangeError
 from passes.trt.runtime.profiles import best_profile, describe, is_static
-from passes.trt.runtime.queue import Array, Job, Queue
+from passes.trt.runtime.queue import Array, Queue, StreamScope
 from passes.trt.runtime.replay import ALIGNMENT, Replay
 
 Shapes = tuple[Shape, ...]
@@ -52,14 +52,14 @@ class Engine:
 
         They are DeviceArrays if any input is on the GPU, else NumPy arrays; `on_device` overrides that.
         """
-        with Job(self.queue) as job:
+        with StreamScope(self.queue) as job:
             arrays = [job.accept(value) for value in inputs]
             outputs = self.enqueue(job, arrays)
             if on_device is None:
                 on_device = DeviceArray in map(type, arrays)
             return outputs if on_device else job.to_host(outputs)
 
-    def enqueue(self, job: Job, inputs: Sequence[Array]) -> list[DeviceArray]:
+    def enqueue(self, job: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
         """Starts the engine within a job of its queue, and does not wait."""
         if [array.dtype for array in inputs] != self._dtypes:
             raise self._wrong_inputs(inputs)
@@ -109,7 +109,9 @@ class Engine:
         self.compilations += 1
         return replay
 
-    def _enqueue_general(self, job: Job, inputs: Sequence[Array], shapes: Shapes) -> list[DeviceArray]:
+    def _enqueue_general(
+        self, job: StreamScope, inputs: Sequence[Array], shapes: Shapes
+    ) -> list[DeviceArray]:
         profile = self._profile_for(shapes)
         if profile not in self._general:
             self._general[profile] = self._plan.context(profile, job.stream, specialized=False)

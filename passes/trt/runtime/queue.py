@@ -36,15 +36,15 @@ class Queue:
             raise translated(error) from error
         self.spare_pinned: defaultdict[int, list[cuda.PinnedBuffer]] = defaultdict(list)
 
-    def job(self) -> "Job":
-        return Job(self)
+    def job(self) -> "StreamScope":
+        return StreamScope(self)
 
     def to_device(self, array: Any) -> DeviceArray:
         with self.job() as job:
             return job.to_device(array)
 
 
-class Job:
+class StreamScope:
     """One thread's use of a queue, as a `with` block. Leaving it waits until the work is done.
 
     Until then `held` keeps alive whatever that work uses.
@@ -58,7 +58,7 @@ class Job:
         self.held: list[object] = []
         self._pinned: list[cuda.PinnedBuffer] = []
 
-    def __enter__(self) -> "Job":
+    def __enter__(self) -> "StreamScope":
         self.queue.device.__enter__()
         return self
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bindings import cuda
 from bindings.execution import LoadedPlan
 from passes.trt.runtime.arrays import DeviceArray, Shape
-from passes.trt.runtime.queue import Array, Job, Queue
+from passes.trt.runtime.queue import Array, Queue, StreamScope
 
 ALIGNMENT = 256
 """What TensorRT asks of the address of an input."""
@@ -43,7 +43,7 @@ class Replay:
         self._streak = 0
         self._patience = _FIRST_PATIENCE
 
-    def enqueue(self, job: Job, inputs: Sequence[Array]) -> list[DeviceArray]:
+    def enqueue(self, job: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
         """The results are the caller's own: no later call writes to them."""
         addresses = self._choose_addresses(inputs)
         for array, address, own in zip(inputs, addresses, self._own):

@@ -7,16 +7,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from bindings import MissingExtraError, tensorrt
-from passes.trt.engine_node import EngineNode
+from passes.trt.engines.node import EngineNode
+from passes.trt.engines.settings import Profile
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.runtime import Engine, NoGpuError, Queue
 from passes.trt.runtime.arrays import Shape
 from passes.trt.serving.statistics import NO_GPU, NO_TENSORRT, Fallback
-from passes.trt.settings import Profile
 
 
-class Job(Protocol):
-    """The part of `passes.trt.runtime.queue.Job` that serving uses."""
+class StreamScope(Protocol):
+    """The part of `passes.trt.runtime.queue.StreamScope` that serving uses."""
 
     def accept(self, value: Any) -> Any: ...
 
@@ -27,7 +27,7 @@ class Job(Protocol):
     def to_host(self, arrays: Sequence[Any]) -> list[Any]: ...
 
 
-class HostJob:
+class HostScope:
     """A job for work that never leaves the host."""
 
     def accept(self, value: Any) -> Any:
@@ -59,7 +59,7 @@ class Backend(Protocol):
     def identity(self) -> str:
         """What compiled kernels are specific to."""
 
-    def job(self) -> AbstractContextManager[Job]:
+    def job(self) -> AbstractContextManager[StreamScope]:
         """Raises Fallback if nothing can run here."""
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
@@ -97,7 +97,7 @@ class GpuBackend:
         device = self.queue.device
         return f"{device.name} {device.capability} {device.driver_version}"
 
-    def job(self) -> AbstractContextManager[Job]:
+    def job(self) -> AbstractContextManager[StreamScope]:
         return self.queue.job()
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:

@@ -10,17 +10,17 @@ from typing import Any
 
 from bindings import tensorrt
 from passes.ir import GraphpassError
-from passes.trt.digest import segment_digest
-from passes.trt.engine_node import EngineNode, Plan
+from passes.trt.engines.node import EngineNode, Plan
+from passes.trt.engines.settings import Profile
 from passes.trt.runtime import PlanError
 from passes.trt.runtime.arrays import Shape
 from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError
 from passes.trt.runtime.profiles import best_profile, describe
+from passes.trt.segmentation.digest import segment_digest
 from passes.trt.serving import keys
-from passes.trt.serving.backend import Backend, Executable, Job
+from passes.trt.serving.backend import Backend, Executable, StreamScope
 from passes.trt.serving.disk import DiskCache
 from passes.trt.serving.statistics import BUILD_FAILED, OUT_OF_RANGE, RUN_FAILED, Fallback, Monitor
-from passes.trt.settings import Profile
 
 Shapes = tuple[Shape, ...]
 
@@ -62,7 +62,7 @@ class EngineCache:
         # Held while loading or building, which calls that have their engine do not wait for.
         self._loading = threading.Lock()
 
-    def run(self, job: Job, inputs: Sequence[Any], bounds: Iterable[Shape | None]) -> list[Any]:
+    def run(self, job: StreamScope, inputs: Sequence[Any], bounds: Iterable[Shape | None]) -> list[Any]:
         """Enqueues the right engine, or raises Fallback.
 
         `bounds` has the largest shape of each input that a plugin made, and None for the others.
@@ -141,7 +141,7 @@ class EngineCache:
                     return entry
                 except PlanError as error:
                     defect = str(error)
-        from passes.trt.build import build_plan  # Most processes never need the converters.
+        from passes.trt.engines.build import build_plan  # Most processes never need the converters.
 
         plan = build_plan(node.function, node.settings, profile)
         monitor.count("builds")

@@ -9,7 +9,7 @@ from passes import formats
 from passes.ir import Graph, Model, Node, ShapeAttr, Signature, Tensor, Value
 from passes.ir.node import FED
 from passes.ir.semantics import ANONYMOUS
-from passes.trt.serving.program import needed_nodes
+from passes.ir.traversal import needed_nodes
 
 Function = Callable[..., Mapping[str, Any]]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from passes.ir import DType, Graph, GraphpassError, Node, Value
 from passes.ir.semantics import CONTROL_FLOW
-from passes.trt.disjoint_sets import DisjointSets
+from passes.trt.segmentation.disjoint_sets import DisjointSets
 
 
 def islands(graph: Graph, engines: Collection[Node], plugins: Collection[Node]) -> list[list[Node]]:

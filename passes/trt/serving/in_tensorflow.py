@@ -13,10 +13,11 @@ import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
 from passes import formats
-from passes.formats import attachments
-from passes.formats.editing import copy_model
+from passes.formats.graphdef import attachments
 from passes.ir import GraphpassError, Model, Node, Signature
-from passes.trt.engine_node import ENGINE_ATTR
+from passes.ir.copying import copy_model
+from passes.ops.tftrt import uses_tftrt
+from passes.trt.engines.node import ENGINE_ATTR
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.serving import hooks, shutdown
@@ -24,7 +25,6 @@ from passes.trt.serving.cache import Services
 from passes.trt.serving.graph_import import Function, import_signatures
 from passes.trt.serving.program import Accelerated, Program
 from passes.trt.serving.statistics import Fallback, FallbackError
-from passes.trt.tftrt.restore import uses_tftrt
 
 _MOST_ERRORS_KEPT = 64
 _RESTORE = ", which is TF-TRT's and has to go through `graphpass trt` first"
@@ -74,7 +74,7 @@ class InTensorFlow:
     def _load(self) -> Mapping[str, Function]:
         model = copy_model(self._model)
         accelerated = self._find_accelerated(model)
-        source = None if model.origin is None else formats.source_of(model)
+        source = None if model.origin is None else formats.origin_of(model)
         is_saved_model = source is not None and source.saved_model is not None
         tags = list(source.tags) if source else []
         if source and source.path and is_saved_model and self._is_as_stored and not accelerated:

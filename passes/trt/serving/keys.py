@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from bindings import tensorrt
+from passes.trt.engines.settings import Profile
 from passes.trt.serving.disk import FORMAT_VERSION
-from passes.trt.settings import Profile
 
 
 @functools.cache

@@ -5,18 +5,15 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 from bindings import tensorflow
-from passes import formats, ops
-from passes.formats.editing import copy_model
+from passes import formats
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
-from passes.ir import GraphpassError, Model, Node, Signature
-from passes.trt.engine_node import find_engines
-from passes.trt.plugins import plugin
-from passes.trt.plugins.launch import PluginNode
+from passes.ir import GraphpassError, Model, Signature
+from passes.ir.copying import copy_model
+from passes.trt.serving.accelerators import AcceleratorFinder
 from passes.trt.serving.backend import Backend, GpuBackend
-from passes.trt.serving.cache import EngineCache, Services
+from passes.trt.serving.cache import Services
 from passes.trt.serving.disk import DiskCache
 from passes.trt.serving.in_tensorflow import InTensorFlow
-from passes.trt.serving.program import Accelerated
 from passes.trt.serving.signature import ServedSignature
 from passes.trt.serving.statistics import Monitor, Statistics
 
@@ -64,7 +61,7 @@ def load(
     services = Services(
         backend or GpuBackend(device), monitor, disk, max_cached_engines, build_new_shapes, device
     )
-    finder = _Finder(services)
+    finder = AcceleratorFinder(services)
     declared = model.signatures or {DEFAULT_KEY: _whole_graph(model)}
     in_tensorflow = InTensorFlow(
         model, declared, finder.find, services, is_as_stored=not isinstance(source, Model)
@@ -80,32 +77,7 @@ def load(
 
 
 def _whole_graph(model: Model) -> Signature:
-    if model.origin is not None and formats.source_of(model).saved_model is not None:
-        raise GraphpassError(f"{formats.source_of(model).path}: has no signature to serve")
+    if model.origin is not None and formats.origin_of(model).saved_model is not None:
+        raise GraphpassError(f"{formats.origin_of(model).path}: has no signature to serve")
     sides = model.graph.inputs, model.graph.outputs
     return Signature(*({name.removesuffix(":0"): name for name in side} for side in sides))
-
-
-class _Finder:
-    """Finds what runs on the GPU in a model, or in a copy of it. The two share their engines."""
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._plugins = plugin.registered()
-        self._caches: dict[tuple[str, str], EngineCache] = {}
-
-    def find(self, model: Model) -> Accelerated:
-        found: dict[Node, EngineCache | PluginNode] = {}
-        segments = set()
-        for engine in find_engines(model):
-            key = engine.function.name, repr((engine.settings, [plan.profile for plan in engine.plans]))
-            if key not in self._caches:
-                self._caches[key] = EngineCache(engine, self._services)
-            found[engine.node] = self._caches[key]
-            segments.add(engine.function)
-        for graph in model.graphs:
-            for node in () if graph in segments else graph:
-                if (serving := plugin.find(node, self._plugins)) is not None:
-                    ops.infer_shapes(graph)  # Tells the types that come out of custom ops.
-                    found[node] = PluginNode(serving, node)
-        return found

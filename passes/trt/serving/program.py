@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from passes import ops
-from passes.formats.calls import plain_callee
 from passes.ir import Function, Graph, Node, Value
+from passes.ir.calls import plain_callee
 from passes.ir.semantics import CONTROL_RET
+from passes.ir.traversal import needed_nodes
+from passes.ops import traits
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.runtime import EngineError
 from passes.trt.runtime.arrays import Shape
-from passes.trt.serving.backend import HostJob, Job
+from passes.trt.serving.backend import HostScope, StreamScope
 from passes.trt.serving.cache import EngineCache, Services
 from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback, FallbackError
 
 Accelerated = Mapping[Node, EngineCache | PluginNode]
 
-_FORWARDING = frozenset({"Identity", "IdentityN", "PlaceholderWithDefault", "Snapshot", "StopGradient"})
-_HOST = HostJob()
+_FORWARDING = frozenset({*traits.IDENTITY, "PlaceholderWithDefault"})
+_HOST = HostScope()
 _IDLE = frozenset({"NoOp", CONTROL_RET})
 
 
@@ -149,7 +151,7 @@ class Program:
         except EngineError as error:  # The GPU reports some failures only when it is waited for.
             raise Fallback(RUN_FAILED, str(error)) from error
 
-    def _run(self, job: Job, inputs: Sequence[Any]) -> list[Any]:
+    def _run(self, job: StreamScope, inputs: Sequence[Any]) -> list[Any]:
         values = self._initial.copy()
         values[: self._feed_count] = map(job.accept, inputs)
         bounds: dict[int, Shape] = {}
@@ -170,7 +172,7 @@ class Program:
         return values
 
     def _run_plugin(
-        self, services: Services, job: Job, plugin: PluginNode, step: _Step, arrays: list[Any]
+        self, services: Services, job: StreamScope, plugin: PluginNode, step: _Step, arrays: list[Any]
     ) -> tuple[list[Any], list[Shape]]:
         for position, slot in enumerate(step.inputs):
             if self._initial[slot] is not None:
@@ -184,7 +186,7 @@ class Program:
         services.monitor.count("plugin_calls")
         return answer
 
-    def _results(self, job: Job, values: list[Any], on_device: bool) -> list[Any]:
+    def _results(self, job: StreamScope, values: list[Any], on_device: bool) -> list[Any]:
         arrays = [values[slot] for slot in self._fetches]
         if not on_device:
             hosted = job.to_host(arrays)
@@ -199,15 +201,3 @@ def _on_host(name: str, run: Callable[..., list[Any]], *arguments: Any) -> list[
         return run(*arguments)
     except (ops.CannotEvaluate, Unsupported) as error:
         raise FallbackError(f"node {name!r} cannot run without TensorFlow: {error}") from error
-
-
-def needed_nodes(graph: Graph, roots: Sequence[Node], given: Collection[Value]) -> list[Node]:
-    """The nodes that must run for the roots, in order."""
-    needed: set[Node] = set()
-    pending = list(roots)
-    while pending:
-        node = pending.pop()
-        if node not in needed and not (node.outputs and all(value in given for value in node.outputs)):
-            needed.add(node)
-            pending += node.predecessors
-    return [node for node in graph.sorted_nodes() if node in needed]

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from passes import formats, trt
-from passes.formats import attachments
-from passes.formats.editing import copy_model
+from passes.formats.graphdef import attachments
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import GraphpassError, Model, ShapeAttr
+from passes.ir.copying import copy_model
 from passes.trt.tftrt import profiles
 
 if TYPE_CHECKING:
-    from passes.trt.report import ConversionReport
+    from passes.trt.conversion.report import ConversionReport
     from passes.trt.serving.signature import ServedSignature
 
 InputFunction = Callable[[], Iterable[Any]]

@@ -1,11 +1,11 @@
 """Writing segments as TRTEngineOp nodes, which a TensorFlow that has TF-TRT builds on first use."""
 
-from passes.formats.editing import copy_function
 from passes.ir import DType, Function, FunctionRef, GraphpassError, Node, ShapeAttr
+from passes.ir.copying import copy_function
 from passes.ops import infer_shapes
+from passes.ops.tftrt import ENGINE_OP
+from passes.trt.engines.settings import EngineSettings
 from passes.trt.network.registry import require
-from passes.trt.settings import EngineSettings
-from passes.trt.tftrt.segments import ENGINE_OP
 
 _PRECISIONS = ("fp32", "fp16")
 _DEFAULT_WORKSPACE_BYTES = 1 << 30

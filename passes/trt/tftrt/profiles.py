@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from passes.ir import GraphpassError
-from passes.trt.settings import Dims, Profile
+from passes.trt.engines.settings import Dims, Profile
 
 # The shape of each input in one call.
 Call = tuple[Dims, ...]

@@ -3,17 +3,15 @@
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
-from passes.formats.editing import drop_functions, used_functions
 from passes.formats.meta_graph.collections import node_name
 from passes.formats.meta_graph.context import MetaGraph
 from passes.formats.meta_graph.objects import retain
-from passes.formats.source import Source
+from passes.formats.saved_model.origin import ModelOrigin
 from passes.ir import DType, Graph, Model, Node, ShapeAttr, Tensor, has_effects
+from passes.ir.library import drop_functions, used_functions
 from passes.ir.schema import Proto
 from passes.ir.semantics import CALL
-
-_CREATE, _CALIBRATION = "CreateTRTResourceHandle", "GetCalibrationDataOp"
-RESOURCE_OPS = (_CREATE, "InitializeTRTResource", "SerializeTRTResource", _CALIBRATION)
+from passes.ops.tftrt import CALIBRATION_OP, CREATE_OP, RESOURCE_OPS
 
 _HOLDER = "trt_engine_resources"
 _ASSET_PREFIX = "trt-serialized-engine."
@@ -29,14 +27,14 @@ def remove_resources(model: Model) -> list[str]:
     names, in_use = [node.name for node in found], used_functions(model)
     holders = {node.graph.name for node in found}
     involved = {name for name in model.functions if holders.intersection(model.reachable_functions([name]))}
-    meta = model.origin.meta if isinstance(model.origin, Source) else None
+    meta = model.origin.meta if isinstance(model.origin, ModelOrigin) else None
     if meta is not None and meta.objects is not None:
         _drop_objects(meta.objects.proto.nodes, involved)
         meta.refresh_endpoints(model)
 
-    handles = [node for node in found if node.op == _CREATE and not _is_dropped(model, node)]
+    handles = [node for node in found if node.op == CREATE_OP and not _is_dropped(model, node)]
     for node in found:
-        if node.op != _CREATE and not _is_dropped(model, node):
+        if node.op != CREATE_OP and not _is_dropped(model, node):
             _disarm(node)
     for node in handles:
         _disarm_handle(node)
@@ -55,7 +53,7 @@ def _is_dropped(model: Model, node: Node) -> bool:
 
 def _disarm(node: Node) -> None:
     graph = node.graph
-    if node.op == _CALIBRATION and node.outputs:  # What the op gives when nothing was calibrated.
+    if node.op == CALIBRATION_OP and node.outputs:  # What the op gives when nothing was calibrated.
         graph.rewrite(node, "Const", (), {"value": Tensor.of(b""), "dtype": DType.STRING})
     else:
         graph.rewrite(node, "NoOp", ())

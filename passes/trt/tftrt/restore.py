@@ -1,18 +1,13 @@
 """Undoing TF-TRT, whose ops TensorFlow 2.18 and later do not have."""
 
-from passes.formats.editing import drop_functions
 from passes.ir import Function, FunctionRef, Graph, GraphpassError, Model, Node
-from passes.ir.library import called_function
+from passes.ir.library import called_function, drop_functions
 from passes.ir.semantics import ENTER
 from passes.ir.splice import splice
 from passes.manager import Context, register_pass
-from passes.trt.tftrt.resources import RESOURCE_OPS, remove_resources
-from passes.trt.tftrt.segments import ENGINE_OP, native_segment
-
-
-def uses_tftrt(model: Model) -> bool:
-    ops = {ENGINE_OP, *RESOURCE_OPS}
-    return any(node.written_op in ops for graph in model.graphs for node in graph)
+from passes.ops.tftrt import ENGINE_OP
+from passes.trt.tftrt.resources import remove_resources
+from passes.trt.tftrt.segments import native_segment
 
 
 @register_pass("restore-tftrt")

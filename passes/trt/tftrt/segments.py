@@ -4,12 +4,11 @@ import re
 
 from google.protobuf.message import DecodeError
 
-from passes.formats.graphdef_reader import read_graph_def
-from passes.formats.validation import validate
+from passes.formats.graphdef.reader import read_graph_def
+from passes.formats.graphdef.validation import validate
 from passes.ir import Function, FunctionRef, Graph, GraphpassError, Node
 from passes.ir.schema import GraphDef
-
-ENGINE_OP = "TRTEngineOp"
+from passes.ops.tftrt import ENGINE_OP
 
 # TensorFlow 1.13 and earlier have no prefix.
 _PORT = re.compile(r"(?:TensorRT)?(Input|Output)PH_([0-9]{1,5})")

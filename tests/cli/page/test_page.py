@@ -8,7 +8,7 @@ import passes
 from bindings import tensorrt
 from passes.cli.page import render_page
 from passes.ir.schema import GraphDef
-from passes.trt.report import Kept
+from passes.trt.conversion.report import Kept
 from tests.cli.page.browser import CHROMIUM, Browser
 from tests.graphs import v1_control_flow
 

@@ -7,7 +7,7 @@ import numpy as np
 from passes.formats.checkpoint import CheckpointWriter, layout
 from passes.formats.checkpoint.crc32c import crc32c, mask
 from passes.formats.checkpoint.table import MAGIC, read_table, write_table
-from passes.formats.wire import varint
+from passes.formats.files.wire import varint
 
 INDEX, SHARD = "c.index", "c.data-00000-of-00001"
 TENSORS = {"w": np.arange(6, dtype=np.float32).reshape(2, 3), "s": np.array([b"ab", b""], object)}

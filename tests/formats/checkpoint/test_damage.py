@@ -5,7 +5,7 @@ import pytest
 
 from passes.formats.checkpoint import Checkpoint, CheckpointWriter, layout
 from passes.formats.checkpoint.table import write_table
-from passes.formats.wire import varint
+from passes.formats.files.wire import varint
 from passes.ir.errors import GraphpassError
 from tests.formats.checkpoint.sample import INDEX, SHARD, TENSORS, first_block, index_of_block, write
 

@@ -4,13 +4,13 @@ import numpy as np
 
 import passes
 from passes.testing.network import evaluate
-from passes.trt.build import compile_network, translate
+from passes.trt.engines.build import compile_network, translate
+from passes.trt.engines.settings import EngineSettings
+from passes.trt.engines.specialize import specialize
 from passes.trt.network.net import Net
 from passes.trt.network.translate import translate_function
-from passes.trt.settings import EngineSettings
-from passes.trt.specialize import specialize
-from passes.trt.substitute import Segment, extract_function
-from passes.trt.support import SupportChecker
+from passes.trt.segmentation.outlining import Segment, extract_function
+from passes.trt.segmentation.support import SupportChecker
 from tests.trt.converters.pack import is_fused
 
 # What is left of a comparison when the case's own tensors have 16 bits.
@@ -64,7 +64,7 @@ def in_each_precision(cases):
 
 def build_together(group):
     """One plan with the inputs and outputs of each in turn. Most of a small build's time is a fixed cost."""
-    net, profile, outputs = Net(group[0].settings), [], 0
+    net, profile, outputs = Net(group[0].settings.precision), [], 0
     for each in group:
         net.settings, arguments = each.settings, []
         for value, (low, usual, high) in zip(each.function.arguments, each.profile):

@@ -6,7 +6,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from passes.trt.fusions.ops import GELU
+from passes.trt.network.private_ops import GELU
 from tests.graphs import Traced
 from tests.trt.engines import WholeEngine, normal
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from passes.trt.fusions.ops import NORMALIZE
+from passes.trt.network.private_ops import NORMALIZE
 from tests.graphs import Traced
 from tests.trt.engines import WholeEngine, normal
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from bindings import tensorrt
 from passes.ir import DType, FunctionRef, Model, ShapeAttr, Tensor
-from passes.trt.build import build_plan
-from passes.trt.engine_node import write_engine
-from passes.trt.settings import EngineSettings
+from passes.trt.engines.build import build_plan
+from passes.trt.engines.node import write_engine
+from passes.trt.engines.settings import EngineSettings
 
 SCALE = np.array([0.5, -1.0, 2.0], np.float32)
 

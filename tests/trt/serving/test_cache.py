@@ -9,10 +9,10 @@ from numpy.testing import assert_array_equal
 import passes
 from bindings import tensorrt
 from passes.testing.backend import InterpreterBackend
-from passes.trt import build
-from passes.trt.digest import segment_digest
-from passes.trt.engine_node import find_engines
+from passes.trt.engines import build
+from passes.trt.engines.node import find_engines
 from passes.trt.runtime import PlanError
+from passes.trt.segmentation.digest import segment_digest
 from passes.trt.serving import keys
 from tests.trt.serving.models import SCALE, batch, chain, scaled
 

@@ -12,7 +12,8 @@ import passes
 from bindings import MissingExtraError, cuda, tensorrt
 from passes.ir import DType, GraphpassError, Model
 from passes.testing.backend import InterpreterBackend
-from passes.trt import build, plugins
+from passes.trt import plugins
+from passes.trt.engines import build
 from passes.trt.runtime import EngineError
 from passes.trt.serving import FallbackError, FallbackWarning, hooks
 from tests.graphs import Traced, v1_control_flow
@@ -190,7 +191,7 @@ def test_the_native_function_does_not_run_beside_the_engine(quick_builds):
     model = chain("engine")
     served, signature = serve(model, backend=(backend := InterpreterBackend()))
     backend.load = lambda plan, kernels, node, profile: InterpreterBackend().load(
-        plan, kernels, passes.trt.engine_node.find_engines(chain("engine", op="Neg"))[0], profile
+        plan, kernels, passes.trt.engines.node.find_engines(chain("engine", op="Neg"))[0], profile
     )
     for _ in range(10):
         assert_array_equal(signature(x=tf.constant(batch(2)))["y"], 1 - batch(2) * models.SCALE)

@@ -8,7 +8,8 @@ import passes
 from bindings import tensorflow
 from passes.ir import DType, GraphpassError, Model
 from passes.testing.backend import InterpreterBackend
-from passes.trt import build, plugins
+from passes.trt import plugins
+from passes.trt.engines import build
 from passes.trt.runtime import DeviceArray, Queue
 from passes.trt.serving import FallbackError, FallbackWarning
 from tests.trt.plugins.registered import lgamma_example, registered

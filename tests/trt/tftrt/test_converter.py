@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 import passes
 from passes.ir import GraphpassError
 from passes.testing.backend import InterpreterBackend
-from passes.trt import build
 from passes.trt import tftrt as trt
-from passes.trt.engine_node import find_engines
+from passes.trt.engines import build
+from passes.trt.engines.node import find_engines
 from passes.trt.tftrt import profiles
 from tests.trt.engines import normal
 

@@ -9,7 +9,7 @@ import passes
 from bindings.tensorflow import plain_session
 from passes.ir import GraphpassError
 from passes.manager.hooks import CheckStructure
-from passes.trt.tftrt.restore import uses_tftrt
+from passes.ops.tftrt import uses_tftrt
 from tests.graphs import Traced, assert_same, v1_control_flow
 from tests.trt.tftrt import old_models
 from tests.trt.tftrt.old_models import FORMS, engine_of, engines_for_calls, segment

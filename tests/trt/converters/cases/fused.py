@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from passes.trt.fusions.ops import BIASED, GELU, NORMALIZE
+from passes.trt.network.private_ops import BIASED, GELU, NORMALIZE
 from tests.trt.converters.draw import cases
 
 

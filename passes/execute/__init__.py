@@ -1,0 +1,1 @@
+"""Running the IR: in NumPy, or loaded into TensorFlow."""

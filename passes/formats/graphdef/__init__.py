@@ -1,0 +1,1 @@
+"""GraphDef, to and from the IR."""

@@ -1,0 +1,1 @@
+"""A SavedModel's folder: finding its files, freezing its variables and writing it."""

@@ -1,0 +1,36 @@
+"""Finding what some nodes depend on."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from passes.ir.graph import Graph
+from passes.ir.node import FED, Node, Value
+
+
+def ancestors(
+    roots: Iterable[Node], *, through_feeds: bool = True, stop_at: Callable[[Node], bool] | None = None
+) -> dict[Node, None]:
+    """The roots and all that they wait for, as an ordered set.
+
+    Nodes for which `stop_at` holds are left out, and so is what only they wait for.
+    """
+    found = dict.fromkeys(roots if stop_at is None else (node for node in roots if not stop_at(node)))
+    pending = list(found)
+    for node in pending:
+        if through_feeds or node.op != FED:
+            for source in node.predecessors:
+                if source not in found and (stop_at is None or not stop_at(source)):
+                    found[source] = None
+                    pending.append(source)
+    return found
+
+
+def needed_nodes(graph: Graph, roots: Iterable[Node], given: Collection[Value] = ()) -> list[Node]:
+    """The nodes that must run for the roots when some values are given, sorted."""
+    needed = ancestors(
+        roots, stop_at=lambda node: bool(node.outputs) and all(v in given for v in node.outputs)
+    )
+    return [node for node in graph.sorted_nodes() if node in needed]
+
+
+def keep_only(graph: Graph, kept: Collection[Node]) -> None:
+    graph.remove(*[node for node in graph if node not in kept])

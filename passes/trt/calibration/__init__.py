@@ -1,1 +1,0 @@
-"""Measuring a model on sample inputs, and choosing each layer's precision from what was seen."""

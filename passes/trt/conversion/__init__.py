@@ -1,0 +1,1 @@
+"""Assembling the conversion's pipeline, and reporting what it did."""

@@ -1,0 +1,1 @@
+"""Building engines, and storing them in a model."""

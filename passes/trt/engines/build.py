@@ -1,0 +1,54 @@
+"""From a segment's function to a TensorRT network, and on to a plan."""
+
+from typing import Any
+
+from bindings import tensorrt
+from passes.ir import Function, GraphpassError
+from passes.ir.collector import collector_paused
+from passes.trt.engines.settings import EngineSettings, Profile
+from passes.trt.engines.specialize import specialize
+from passes.trt.network.net import Net
+from passes.trt.network.registry import Unsupported
+from passes.trt.network.translate import translate_function
+
+
+class BuildFailure(GraphpassError):
+    """A segment cannot become an engine for these shapes."""
+
+
+def build_network(function: Function, settings: EngineSettings, profile: Profile | None) -> tensorrt.Network:
+    """Its tensors are `input_0`... and `output_0`..., with the function's types.
+
+    With no profile, the sizes that the function leaves unknown stay so.
+    """
+    with collector_paused():
+        return translate(specialize(function, profile, settings=settings), settings)
+
+
+def translate(specialized: Function, settings: EngineSettings) -> tensorrt.Network:
+    net = Net(settings.precision)
+    try:
+        arguments = [
+            net.input(f"input_{index}", value.dtype.numpy, value.node.attrs["_output_shapes"][0].dims)
+            for index, value in enumerate(specialized.arguments)
+        ]
+        results = translate_function(net, specialized, arguments)
+        for index, (value, result) in enumerate(zip(specialized.results, results)):
+            net.output(f"output_{index}", net.cast(result, value.dtype.numpy))
+        net.raise_logged_errors()
+    except Unsupported as refusal:
+        raise BuildFailure(f"node {net.scope!r}: {refusal}") from refusal
+    return net.network
+
+
+def build_plan(function: Function, settings: EngineSettings, profile: Profile) -> Any:
+    """The serialized engine, as a buffer."""
+    return compile_network(build_network(function, settings, profile), settings, profile)
+
+
+def compile_network(network: tensorrt.Network, settings: EngineSettings, profile: Profile) -> Any:
+    ranges = {f"input_{index}": each for index, each in enumerate(profile) if each[0] != each[2]}
+    try:
+        return network.build([ranges] if ranges else [], settings.workspace_bytes, settings.tf32)
+    except tensorrt.BuildError as error:
+        raise BuildFailure(f"TensorRT could not build it: {error}") from error

@@ -1,0 +1,70 @@
+"""Taking a converted model's plans out as plain files, for any program that runs TensorRT."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from passes import formats
+from passes.formats.files import output
+from passes.formats.files.output import PathLike
+from passes.ir import GraphpassError, Model, Value
+from passes.trt.engines.node import EngineNode, Plan, find_engines
+
+FORMAT_VERSION = 1
+INDEX = "plans.json"
+
+
+def save_plans(model: Model, folder: PathLike, *, force: bool = False) -> None:
+    """Write each plan of a converted model to a new folder, with `plans.json` to describe them.
+
+    An existing folder is replaced only with `force`.
+    """
+    check_folder(model, folder, force)
+    plans = require_plans(model)
+    # A model's own names for its plans are not to be trusted as paths.
+    files = [f"{position}.plan" for position in range(len(plans))]
+    index = {"version": FORMAT_VERSION, "plans": [_describe(*pair, file) for pair, file in zip(plans, files)]}
+    with output.staged(folder) as staged:
+        staged.mkdir()
+        for (_, plan), file in zip(plans, files):
+            (staged / file).write_bytes(plan.read())
+        (staged / INDEX).write_text(json.dumps(index, indent=2) + "\n")
+
+
+def check_folder(model: Model, folder: PathLike, force: bool, beside: Iterable[Path | None] = ()) -> None:
+    """Raise unless the folder may be written, and stays clear of the other outputs `beside` it."""
+    output.check_output(folder, formats.origin_of(model).files if model.origin else (), force=force)
+    here = Path(folder).resolve()
+    for other in filter(None, beside):
+        if here.is_relative_to(other.resolve()) or other.resolve().is_relative_to(here):
+            raise GraphpassError(f"{folder}: the plans need a folder of their own, apart from {other}")
+
+
+def require_plans(model: Model) -> list[tuple[EngineNode, Plan]]:
+    plans = [(engine, plan) for engine in find_engines(model) for plan in engine.plans]
+    if not plans:
+        raise GraphpassError("the model has no plans: convert it, and name the shapes of its inputs")
+    return plans
+
+
+def _describe(engine: EngineNode, plan: Plan, file: str) -> dict[str, Any]:
+    node = engine.node
+    return {
+        "file": file,
+        "engine": node.name,
+        "tensorrt": plan.tensorrt,
+        "precision": engine.settings.precision,
+        "inputs": [
+            _port(f"input_{position}", value) | dict(zip(("min", "opt", "max"), shapes))
+            for position, (value, shapes) in enumerate(zip(node.inputs, plan.profile))
+        ],
+        "outputs": [
+            _port(f"output_{value.index}", value) | {"read_by": [user.name for user in value.users]}
+            for value in node.outputs
+        ],
+    }
+
+
+def _port(name: str, value: Value) -> dict[str, Any]:
+    return {"name": name, "tensor": value.name, "dtype": str(value.dtype)}

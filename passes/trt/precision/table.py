@@ -1,0 +1,110 @@
+"""What samples showed of a model, and the file that keeps it."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from passes.formats.files.output import write_file
+from passes.ir import GraphpassError, Model, Value
+from passes.ir.errors import check_version
+from passes.ops import infer_shapes
+from passes.trt.precision.products import Product, as_product
+
+FORMAT_VERSION = 1
+_FORMAT = "graphpass calibration table"
+# Folding may round a weight otherwise on another machine; training moves weights far more.
+_WEIGHT_TOLERANCE = 1e-6
+
+# By the name of a function, which is empty for the main graph, then by the name of a tensor or node in it.
+Figures: TypeAlias = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class CalibrationTable:
+    """The ranges of a model's tensors. Pass it, or the file that `save` writes, as `table` to `convert`."""
+
+    method: str
+    samples: int
+    # The mean magnitude of each product's weights, by which the table knows its model.
+    weights: Figures
+    # For each input of a product, the magnitude that maps to 127.
+    limits: Figures
+    # The largest finite magnitude of each float32 tensor that the samples reached.
+    largest: Figures
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Create or replace a JSON file, atomically."""
+        document = {"format": _FORMAT, "version": FORMAT_VERSION, **asdict(self)}
+        write_file(path, json.dumps(document, indent=1) + "\n")
+
+
+def figure_of(figures: Figures, value: Value) -> float | None:
+    return figures.get(value.node.graph.name, {}).get(value.name)
+
+
+def read_table(path: str | os.PathLike[str]) -> CalibrationTable:
+    try:
+        stored = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise GraphpassError(f"{path}: {error.strerror}") from None
+    except (RecursionError, ValueError):
+        stored = None
+    if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
+        raise GraphpassError(f"{path}: is not a calibration table that graphpass wrote")
+    check_version(f"{path}: the calibration table", stored.get("version"), FORMAT_VERSION)
+    try:
+        figures = [_figures(stored[key]) for key in ("weights", "limits", "largest")]
+        return CalibrationTable(str(stored["method"]), int(stored["samples"]), *figures)
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise GraphpassError(f"{path}: the calibration table is damaged ({error!r})") from None
+
+
+def _figures(stored: Any) -> Figures:
+    figures = {graph: {name: float(n) for name, n in each.items()} for graph, each in stored.items()}
+    if not all(0 <= number < math.inf for each in figures.values() for number in each.values()):
+        raise ValueError("a magnitude is negative or not finite")
+    return figures
+
+
+def products_of(model: Model) -> list[Product]:
+    for graph in model.graphs:
+        infer_shapes(graph)
+    return [product for graph in model.graphs for node in graph if (product := as_product(node))]
+
+
+def weight_figures(products: list[Product]) -> Figures:
+    figures: Figures = {}
+    for product in products:
+        mean = float(np.abs(product.weights).mean(dtype=np.float64))
+        figures.setdefault(product.node.graph.name, {})[product.node.name] = mean if mean < math.inf else 0
+    return figures
+
+
+def check_table(table: CalibrationTable, model: Model) -> None:
+    """Raise unless the table was measured on this model, optimized in the same way."""
+    if (difference := _difference(table, model)) is not None:
+        raise GraphpassError(
+            f"the calibration table was made for another model, pipeline or kind of output (SavedModel or "
+            f"frozen graph): {difference}. Calibrate again from samples"
+        )
+
+
+def _difference(table: CalibrationTable, model: Model) -> str | None:
+    for graph, means in weight_figures(products_of(model)).items():
+        for name, mean in means.items():
+            if (stored := table.weights.get(graph, {}).get(name)) is None:
+                return f"it lacks the layer {name!r}"
+            if not math.isclose(stored, mean, rel_tol=_WEIGHT_TOLERANCE):
+                return f"the layer {name!r} has other weights"
+    tensors = {(graph.name, value.name) for graph in model.graphs for node in graph for value in node.outputs}
+    strangers = (
+        name for graph, each in table.largest.items() for name in each if (graph, name) not in tensors
+    )
+    return next((f"the model has no tensor {name!r}" for name in strangers), None)

@@ -1,0 +1,1 @@
+"""Finding the subgraphs that TensorRT can compute, and outlining them into functions."""

@@ -1,0 +1,109 @@
+"""Choosing the sets of nodes that become engines."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+from passes.ir import DType, Graph, Node, Value
+from passes.ir.guards import forward_predecessors, guard_of
+from passes.ir.semantics import EXIT, MERGE, SWITCH
+from passes.ir.traversal import needed_nodes
+from passes.trt.segmentation.stages import group_by_stage
+
+_ALWAYS_LIVE: frozenset[Hashable] = frozenset()
+
+
+def find_segments(graph: Graph, supported: Collection[Node]) -> list[list[Node]]:
+    """Connected sets of supported nodes, each sorted, any or all of which can be merged into one node.
+
+    The nodes of a set share a device, are dead or live together, and serve the same signatures: otherwise
+    merging them would make some wait for inputs that never come. Constants belong to no set.
+    """
+    order = graph.sorted_nodes()
+    units, predecessors = _sorted_units(order)
+    liveness, callers = _liveness(order), _callers(graph, order)
+    colours = [
+        (node.device, liveness[node], callers.get(node)) if node in supported and node.op != "Const" else None
+        for node in units
+    ]
+    return [[units[index] for index in group] for group in group_by_stage(predecessors, colours)]
+
+
+def _awaited(node: Node) -> list[Node]:
+    """Its predecessors, but for a constant input what that waits for, since constants are copied."""
+    awaited = list(node.control_inputs)
+    for value in node.inputs:
+        awaited += value.node.control_inputs if value.node.op == "Const" else [value.node]
+    return awaited
+
+
+def _sorted_units(order: Sequence[Node]) -> tuple[list[Node], list[list[int]]]:
+    """The nodes in topological order, one standing for each TensorFlow 1 loop, and their predecessors."""
+    loops: dict[str, Node] = {}
+    unit_of = {}
+    for node in order:
+        frames = guard_of(node.inputs[0].node if node.op in EXIT else node).frames
+        unit_of[node] = loops.setdefault(frames[0], node) if frames else node
+    sources: dict[Node, dict[Node, None]] = {unit: {} for unit in unit_of.values()}
+    targets: dict[Node, list[Node]] = {unit: [] for unit in sources}
+    for node, unit in unit_of.items():
+        sources[unit].update(
+            dict.fromkeys(unit_of[each] for each in _awaited(node) if unit_of[each] is not unit)
+        )
+    for unit, each in sources.items():
+        for source in each:
+            targets[source].append(unit)
+
+    waiting = {unit: len(each) for unit, each in sources.items()}
+    units = [unit for unit, count in waiting.items() if count == 0]
+    for unit in units:
+        for target in targets[unit]:
+            waiting[target] -= 1
+            if waiting[target] == 0:
+                units.append(target)
+    index = {unit: position for position, unit in enumerate(units)}
+    return units, [[index[source] for source in sources[unit]] for unit in units]
+
+
+def _liveness(order: Sequence[Node]) -> dict[Node, frozenset[Hashable]]:
+    """For each node, conditions that all hold exactly when it is live."""
+    conditions: dict[Node, frozenset[Hashable]] = {}
+
+    def of_value(value: Value) -> frozenset[Hashable]:
+        node = value.node
+        if node.written_op in SWITCH:
+            return conditions[node] | {(node.inputs[1], value.index)}
+        return conditions[node]
+
+    for node in order:
+        if not guard_of(node).conditional:
+            conditions[node] = _ALWAYS_LIVE
+        elif node.op in MERGE or node.op in EXIT or guard_of(node).frames:
+            is_join = node.op in MERGE and len(forward_predecessors(node)) == len(node.inputs) == 2
+            shared = _either(*map(of_value, node.inputs)) if is_join else None
+            conditions[node] = frozenset([node]) if shared is None else shared
+        else:
+            awaited = [*map(of_value, node.inputs), *(conditions[each] for each in node.control_inputs)]
+            conditions[node] = awaited[0] if len(awaited) == 1 else _ALWAYS_LIVE.union(*awaited)
+    return conditions
+
+
+def _either(a: frozenset[Hashable], b: frozenset[Hashable]) -> frozenset[Hashable] | None:
+    """The conditions of a Merge of the two sides of one predicate; None for any other Merge."""
+    match [*(a - b), *(b - a)]:
+        case [(Value() as first, _), (second, _)] if (
+            first is second and first.dtype is DType.BOOL and len(a) == len(b)
+        ):
+            return a & b
+    return None
+
+
+def _callers(graph: Graph, order: Sequence[Node]) -> Mapping[Node, int]:
+    """For each node of the main graph, a bit for each signature that runs it."""
+    model = graph.model
+    if graph is not model.graph or len(model.signatures) < 2:
+        return {}
+    masks = dict.fromkeys(order, 0)
+    for bit, signature in enumerate(model.signatures.values()):
+        fed = {graph.value(name) for name in signature.inputs.values()}
+        for node in needed_nodes(graph, (graph.value(name).node for name in signature.outputs.values()), fed):
+            masks[node] |= 1 << bit
+    return masks
