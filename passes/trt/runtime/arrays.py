@@ -27,7 +27,7 @@ class DeviceArray:
     def __init__(
         self, queue: "Queue", shape: Shape, dtype: np.dtype[Any], address: int = 0, base: object = None
     ) -> None:
-        """Views the memory that `base` owns at `address`; with no base, allocates (inside a job)."""
+        """Views the memory that `base` owns at `address`; with no base, allocates (inside a scope)."""
         self.queue = queue
         self.shape = shape
         self.dtype = dtype
@@ -77,8 +77,8 @@ class DeviceArray:
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
-        with self.queue.job() as job:
-            return job.to_host([self])[0]
+        with self.queue.job() as scope:
+            return scope.to_host([self])[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -52,26 +52,26 @@ class Engine:
 
         They are DeviceArrays if any input is on the GPU, else NumPy arrays; `on_device` overrides that.
         """
-        with StreamScope(self.queue) as job:
-            arrays = [job.accept(value) for value in inputs]
-            outputs = self.enqueue(job, arrays)
+        with StreamScope(self.queue) as scope:
+            arrays = [scope.accept(value) for value in inputs]
+            outputs = self.enqueue(scope, arrays)
             if on_device is None:
                 on_device = DeviceArray in map(type, arrays)
-            return outputs if on_device else job.to_host(outputs)
+            return outputs if on_device else scope.to_host(outputs)
 
-    def enqueue(self, job: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
-        """Starts the engine within a job of its queue, and does not wait."""
+    def enqueue(self, scope: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
+        """Starts the engine within a stream scope of its queue, and does not wait."""
         if [array.dtype for array in inputs] != self._dtypes:
             raise self._wrong_inputs(inputs)
         shapes = tuple([array.shape for array in inputs])
-        job.held.append(self)
+        scope.held.append(self)
         with self._lock:
             replay = self._replays.get(shapes) or self._new_replay_if_earned(shapes)
             if replay is None:
-                outputs = self._enqueue_general(job, inputs, shapes)
+                outputs = self._enqueue_general(scope, inputs, shapes)
             else:
-                job.held.append(replay)
-                outputs = replay.enqueue(job, inputs)
+                scope.held.append(replay)
+                outputs = replay.enqueue(scope, inputs)
             self._count(shapes)
         return outputs
 
@@ -110,24 +110,24 @@ class Engine:
         return replay
 
     def _enqueue_general(
-        self, job: StreamScope, inputs: Sequence[Array], shapes: Shapes
+        self, scope: StreamScope, inputs: Sequence[Array], shapes: Shapes
     ) -> list[DeviceArray]:
         profile = self._profile_for(shapes)
         if profile not in self._general:
-            self._general[profile] = self._plan.context(profile, job.stream, specialized=False)
+            self._general[profile] = self._plan.context(profile, scope.stream, specialized=False)
             self.compilations += 1
         context = self._general[profile]
         output_shapes = context.set_shapes(shapes)
         placed = [
             array
             if isinstance(array, DeviceArray) and array.address and array.address % ALIGNMENT == 0
-            else job.copy(array)
+            else scope.copy(array)
             for array in inputs
         ]
-        outputs = [job.empty(shape, port.dtype) for port, shape in zip(self.outputs, output_shapes)]
+        outputs = [scope.empty(shape, port.dtype) for port, shape in zip(self.outputs, output_shapes)]
         if any(map(math.prod, output_shapes)):
             context.set_addresses([array.address for array in (*placed, *outputs)])
-            context.enqueue(job.stream)
+            context.enqueue(scope.stream)
         return outputs
 
     def compiled_kernels(self) -> bytes | None:
@@ -137,20 +137,20 @@ class Engine:
 
     def bare(self, *inputs: Any) -> "BareReplay":
         """The engine alone on a copy of these inputs, for timing."""
-        with self._lock, self.queue.job() as job:
-            arrays = [job.accept(value) for value in inputs]
+        with self._lock, self.queue.job() as scope:
+            arrays = [scope.accept(value) for value in inputs]
             if [array.dtype for array in arrays] != self._dtypes:
                 raise self._wrong_inputs(arrays)
             shapes = tuple(array.shape for array in arrays)
             replay = Replay(self._plan, self.queue, self._profile_for(shapes), shapes)
-            replay.enqueue(job, arrays)
+            replay.enqueue(scope, arrays)
         return BareReplay(self.queue, replay)
 
     def layer_milliseconds(self, *inputs: Any, repeats: int = 20) -> dict[str, float]:
         """The mean time of each fused layer, in order. Measuring adds to each, so they overstate the sum."""
         context = (bare := self.bare(*inputs)).replay.context
-        with self._lock, bare.queue.job() as job:
-            return context.layer_milliseconds(job.stream, repeats)
+        with self._lock, bare.queue.job() as scope:
+            return context.layer_milliseconds(scope.stream, repeats)
 
 
 class BareReplay:
@@ -173,5 +173,5 @@ class BareReplay:
             for _ in range(repeats):
                 self.replay.launch()
 
-        with self.queue.job() as job:
-            return job.stream.milliseconds(launch_all) / repeats
+        with self.queue.job() as scope:
+            return scope.stream.milliseconds(launch_all) / repeats

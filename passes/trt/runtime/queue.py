@@ -40,8 +40,8 @@ class Queue:
         return StreamScope(self)
 
     def to_device(self, array: Any) -> DeviceArray:
-        with self.job() as job:
-            return job.to_device(array)
+        with self.job() as scope:
+            return scope.to_device(array)
 
 
 class StreamScope:

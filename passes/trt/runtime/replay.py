@@ -43,17 +43,17 @@ class Replay:
         self._streak = 0
         self._patience = _FIRST_PATIENCE
 
-    def enqueue(self, job: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
+    def enqueue(self, scope: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
         """The results are the caller's own: no later call writes to them."""
         addresses = self._choose_addresses(inputs)
         for array, address, own in zip(inputs, addresses, self._own):
             if address == own:
-                job.write(own, array)
+                scope.write(own, array)
         if self.graph is not None and addresses == self._bound:
-            job.stream.launch(self.graph)
+            scope.stream.launch(self.graph)
         else:
             self._enqueue_and_capture(addresses)
-        return [job.copy(output) for output in self._outputs]
+        return [scope.copy(output) for output in self._outputs]
 
     def _choose_addresses(self, inputs: Sequence[Array]) -> list[int]:
         offered = [

@@ -28,7 +28,7 @@ class StreamScope(Protocol):
 
 
 class HostScope:
-    """A job for work that never leaves the host."""
+    """A scope for work that never leaves the host."""
 
     def accept(self, value: Any) -> Any:
         return np.asarray(value)
@@ -48,7 +48,7 @@ class Executable(Protocol):
     @property
     def compilations(self) -> int: ...
 
-    def enqueue(self, job: Any, inputs: Sequence[Any]) -> list[Any]:
+    def enqueue(self, scope: Any, inputs: Sequence[Any]) -> list[Any]:
         """Takes the arguments of the segment's function, and gives its results."""
 
     def compiled_kernels(self) -> bytes | None: ...
@@ -66,7 +66,7 @@ class Backend(Protocol):
         """Raises PlanError if the plan is at fault, else EngineError."""
 
     def run_plugin(
-        self, job: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
+        self, scope: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
     ) -> tuple[list[Any], list[Shape]]:
         """As `PluginNode.enqueue`."""
 
@@ -104,9 +104,9 @@ class GpuBackend:
         return _SegmentEngine(Engine(plan, kernels=kernels, queue=self.queue))
 
     def run_plugin(
-        self, job: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
+        self, scope: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
     ) -> tuple[list[Any], list[Shape]]:
-        return plugin.enqueue(job, [job.to_device(array) for array in inputs], writable)
+        return plugin.enqueue(scope, [scope.to_device(array) for array in inputs], writable)
 
 
 class _SegmentEngine:
@@ -123,6 +123,6 @@ class _SegmentEngine:
     def compilations(self) -> int:
         return self._engine.compilations
 
-    def enqueue(self, job: Any, inputs: Sequence[Any]) -> list[Any]:
-        outputs = self._engine.enqueue(job, [inputs[position] for position in self._inputs])
+    def enqueue(self, scope: Any, inputs: Sequence[Any]) -> list[Any]:
+        outputs = self._engine.enqueue(scope, [inputs[position] for position in self._inputs])
         return [outputs[position] for position in self._outputs]

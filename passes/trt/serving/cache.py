@@ -62,7 +62,7 @@ class EngineCache:
         # Held while loading or building, which calls that have their engine do not wait for.
         self._loading = threading.Lock()
 
-    def run(self, job: StreamScope, inputs: Sequence[Any], bounds: Iterable[Shape | None]) -> list[Any]:
+    def run(self, scope: StreamScope, inputs: Sequence[Any], bounds: Iterable[Shape | None]) -> list[Any]:
         """Enqueues the right engine, or raises Fallback.
 
         `bounds` has the largest shape of each input that a plugin made, and None for the others.
@@ -71,7 +71,7 @@ class EngineCache:
         profile = self._routes.get(shapes) or self._route(shapes, bounds)
         try:
             entry = self._loaded(profile) or self._load(profile)
-            outputs = entry.executable.enqueue(job, inputs)
+            outputs = entry.executable.enqueue(scope, inputs)
             if entry.executable.compilations != entry.compilations_saved:
                 self._save_kernels(entry)
         except (EngineError, *LIBRARY_ERRORS) as error:
