@@ -1,4 +1,4 @@
-"""A model beside its variants: make each, check its outputs, then time those that are right."""
+"""Benchmark a model against its variants: convert each, check its outputs, and time the correct ones."""
 
 import contextlib
 import functools
@@ -9,21 +9,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bindings import tensorflow
-from passes.bench import environment, timing, variants
+from passes.bench import environment, variants
 from passes.bench.variants import ModelFile, Stored, Variant
 from passes.bench.worker import Worker, WorkerError
+from passes.execute.timing import Latencies
 from passes.ir import GraphpassError, Model
 from passes.ir.copying import copy_model
 from passes.manager import Pipeline
 from passes.trt.engines.node import dissolve_engines
 from passes.trt.runtime.queue import why_no_gpu
-from passes.verify.comparison import Comparison, judge, repeatable_results
+from passes.verify.comparison import Comparison, compare_results, repeatable_results
 from passes.verify.native import is_saved_model, native
 from passes.verify.subject import Rejected, Result, Subject, Trial
 from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, mixed_precision
 
 FORMAT_VERSION = 1
+ROUNDS = 10
 ORIGINAL = Variant("original")
 # A row's status. Only the first has a speed, and only the last two are faults.
 TIMED, UNAVAILABLE, WRONG, FAILED = "timed", "unavailable", "wrong", "failed"
@@ -52,7 +56,7 @@ class Contest:
         self.progress("computing the original's outputs")
         self._trial, self._expected, notes = self._reference(candidates, outputs)
         rows: dict[str, dict[str, Any]] = {}
-        timers: dict[str, Callable[[float], timing.Samples | None]] = {}
+        timers: dict[str, Callable[[float], Latencies | None]] = {}
         with tempfile.TemporaryDirectory(prefix="graphpass-") as folder, contextlib.ExitStack() as workers:
             for number, variant in enumerate(entries):
                 row = rows[variant.name] = {**vars(variant), "status": FAILED}
@@ -63,8 +67,11 @@ class Contest:
                 except WorkerError as error:
                     row["reason"] = str(error)
             self.progress("timing")
-            for name, samples in timing.take_turns(timers, self.seconds).items():
-                rows[name] |= {"status": TIMED, "speed": samples.summary(variants.batch_of(self._trial))}
+            for name, latencies in take_turns(timers, self.seconds).items():
+                rows[name] |= {
+                    "status": TIMED,
+                    "speed": summary(latencies, variants.batch_of(self._trial)),
+                }
         baseline = rows.get(ORIGINAL.name, {}).get("speed")
         for row in rows.values():
             if baseline and "speed" in row:
@@ -84,7 +91,7 @@ class Contest:
     def _reference(
         self, candidates: Iterable[Trial], outputs: Result | None
     ) -> tuple[Trial, Result, list[str]]:
-        """Without Grappler, which can change a result; so the original is checked like the others."""
+        """The reference runs without Grappler, which can change results, so the original is checked too."""
         if outputs is not None:
             oracle, notes = Subject(self.model, lambda trials: [outputs]), ["the expected outputs were given"]
         elif tensorflow.is_installed():
@@ -121,7 +128,7 @@ class Contest:
     def _start(
         self, variant: Variant, row: dict[str, Any], stored: Stored, workers: contextlib.ExitStack
     ) -> Worker | None:
-        """The process that holds the variant, if it runs here and is right."""
+        """The worker that has loaded the variant; None if it cannot run here or its outputs are wrong."""
         by_engines = variant.precision is not None
         if obstacle := why_no_gpu() if by_engines else None if tensorflow.is_installed() else _NO_TENSORFLOW:
             row |= {"status": UNAVAILABLE, "reason": obstacle}
@@ -132,7 +139,7 @@ class Contest:
             Worker(dict.fromkeys(limits, str(self.threads)) if self.threads else {})
         )
         started = worker.call(variants.start, stored, self._trial, by_engines)
-        # On a GPU, TensorFlow multiplies in the same 19-bit format as a float32 engine.
+        # On a GPU, TensorFlow multiplies in TF32, as a float32 engine does.
         precision = variant.precision or ("fp32" if started.runs_on.endswith("GPU") else None)
         own_precision, tolerance = mixed_precision(self.model) or ("fp32", None)
         if precision:
@@ -150,11 +157,11 @@ class Contest:
         self, trial: Trial, expected: Result, outputs: Result, tolerance: Tolerance | None
     ) -> Comparison:
         comparison, other = Comparison(), Subject(self.model, lambda trials: [outputs])
-        judge(comparison, self.model, other, [trial], [expected], tolerance, same_errors=False)
+        compare_results(comparison, self.model, other, [trial], [expected], tolerance, same_errors=False)
         return comparison
 
 
-def _sample(worker: Worker, row: dict[str, Any], seconds: float) -> timing.Samples | None:
+def _sample(worker: Worker, row: dict[str, Any], seconds: float) -> Latencies | None:
     try:
         return worker.call(variants.sample, seconds)
     except WorkerError as error:
@@ -178,3 +185,32 @@ def _in_numpy(model: Model) -> Subject:
             raise
 
     return Subject(model, run)
+
+
+def take_turns(
+    timers: Mapping[str, Callable[[float], Latencies | None]], seconds: float
+) -> dict[str, Latencies]:
+    """Time each for `seconds`, in rotating rounds so that drift hits all alike. None drops one out."""
+    names, results = list(timers), {name: Latencies() for name in timers}
+    for round_number in range(ROUNDS if names else 0):
+        first = round_number % len(names)
+        for name in [*names[first:], *names[:first]]:
+            if name not in results:
+                continue
+            if (latencies := timers[name](seconds / ROUNDS)) is None:
+                del results[name]
+            else:
+                results[name].wall += latencies.wall
+                results[name].cpu += latencies.cpu
+    return results
+
+
+def summary(latencies: Latencies, batch: int) -> dict[str, Any]:
+    median, p99 = np.percentile(latencies.wall, [50, 99]).tolist()
+    return {
+        "calls": len(latencies.wall),
+        "median_ms": round(median * 1e3, 4),
+        "p99_ms": round(p99 * 1e3, 4),
+        "cpu_ms": round(float(np.median(latencies.cpu)) * 1e3, 4),
+        "items_per_second": round(batch * len(latencies.wall) / sum(latencies.wall), 2),
+    }

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +11,8 @@ import numpy as np
 
 from bindings import tensorflow
 from passes import formats
-from passes.bench import timing
 from passes.bench.worker import peak_megabytes
+from passes.execute.timing import Latencies, time_calls, timed, warm_up
 from passes.ir import Array, Model, Signature
 from passes.manager import Pipeline
 from passes.manager.plugins import load_installed_plugins, load_plugin
@@ -72,8 +71,22 @@ def convert(
     original: Stored, variant: Variant, shapes: Mapping[str, Sequence[Any]], target: Path
 ) -> tuple[Stored, dict[str, Any]]:
     """What `graphpass optimize` or `graphpass trt` would write, and the cost from file to file."""
-    start = time.perf_counter()
-    model = original.file.load()
+    model, seconds = timed(lambda: _write_variant(original.file.load(), variant, shapes, target))
+    cost = {"seconds": round(seconds, 3), "peak_megabytes": peak_megabytes()}
+    signature = model.signatures[original.key]
+    reading = (
+        {"tags": formats.origin_of(model).tags}
+        if target.is_dir()
+        else {"inputs": [*signature.inputs.values()], "outputs": [*signature.outputs.values()]}
+    )
+    file = dataclasses.replace(original.file, path=target, reading=reading)
+    # Keep the original's loader (Session or tf.saved_model.load), for a fair comparison.
+    return dataclasses.replace(original, file=file, signature=signature), cost
+
+
+def _write_variant(
+    model: Model, variant: Variant, shapes: Mapping[str, Sequence[Any]], target: Path
+) -> Model:
     if not formats.saves_as_saved_model(model, target):
         formats.as_graph(model)
     if variant.precision is None:
@@ -83,16 +96,7 @@ def convert(
 
         trt.convert(model, precision=variant.precision, shapes=shapes, pipeline=variant.pipeline or "")
     model.save(target)
-    cost = {"seconds": round(time.perf_counter() - start, 3), "peak_megabytes": peak_megabytes()}
-    signature = model.signatures[original.key]
-    reading = (
-        {"tags": formats.origin_of(model).tags}
-        if target.is_dir()
-        else {"inputs": [*signature.inputs.values()], "outputs": [*signature.outputs.values()]}
-    )
-    file = dataclasses.replace(original.file, path=target, reading=reading)
-    # It keeps the original's loader, or the two would not be compared alike.
-    return dataclasses.replace(original, file=file, signature=signature), cost
+    return model
 
 
 @dataclass(frozen=True)
@@ -116,17 +120,16 @@ def start(stored: Stored, trial: Trial, by_engines: bool) -> Started:
     """Load the model, make its first call and warm it up."""
     stored.file.load_plugins()
     runs_on, prepare = _by_engines(stored, trial) if by_engines else _in_tensorflow(stored, trial)
-    began = time.perf_counter()
-    _Loaded.call = prepare()
-    results = _Loaded.call()
-    seconds = round(time.perf_counter() - began, 3)
+    _Loaded.call, loading = timed(prepare)
+    results, first_call = timed(_Loaded.call)
     outputs = {key: as_array(value).copy() for key, value in results.items()}
-    timing.warm_up(_Loaded.call)
-    return Started(runs_on, seconds, peak_megabytes(), outputs)
+    warm_up(_Loaded.call)
+    return Started(runs_on, round(loading + first_call, 3), peak_megabytes(), outputs)
 
 
-def sample(seconds: float) -> timing.Samples:
-    return timing.sample(_Loaded.call, seconds)
+def sample(seconds: float) -> Latencies:
+    _Loaded.call()  # Untimed: another worker has just evicted the caches.
+    return time_calls(_Loaded.call, seconds=seconds)
 
 
 def _in_tensorflow(stored: Stored, trial: Trial) -> tuple[str, Callable[[], Call]]:
@@ -162,7 +165,7 @@ def _by_engines(stored: Stored, trial: Trial) -> tuple[str, Callable[[], Call]]:
         else:
             source = model = stored.file.load()
             model.signatures = {stored.key: stored.signature}
-        # Strict, or a fallback's speed would pass for the engines'.
+        # Strict, so that a fallback is never timed as an engine.
         served = load(source, strict=True, build_new_shapes=True, tags=stored.tags or None)
         signature = served.signatures[stored.key]
         return lambda: signature(**trial.feeds)
@@ -171,6 +174,6 @@ def _by_engines(stored: Stored, trial: Trial) -> tuple[str, Callable[[], Call]]:
 
 
 def batch_of(trial: Trial) -> int:
-    """The first size that all inputs but the scalars share, or else 1."""
+    """The leading dimension that all non-scalar inputs share, or else 1."""
     sizes = {np.shape(array)[0] for array in trial.feeds.values() if np.ndim(array)}
     return sizes.pop() if len(sizes) == 1 else 1

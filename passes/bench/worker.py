@@ -45,7 +45,7 @@ class Worker:
         self._log.close()
 
     def call(self, function: Callable[_P, _T], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
-        """Run a module-level function over there."""
+        """Run a module-level function in the worker process."""
         requests, replies = self._process.stdin, self._process.stdout
         assert requests is not None and replies is not None
         try:
@@ -53,12 +53,12 @@ class Worker:
             requests.flush()
             failure, result = pickle.load(replies)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise WorkerError(self._last_words()) from None
+            raise WorkerError(self._exit_reason()) from None
         if failure is not None:
             raise WorkerError(failure)
         return result  # type: ignore[no-any-return]
 
-    def _last_words(self) -> str:
+    def _exit_reason(self) -> str:
         code = self._process.wait()
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
@@ -67,9 +67,9 @@ class Worker:
 
 
 def serve() -> None:
-    """The far side of a Worker."""
+    """The main loop of a worker process."""
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    # What a library prints must not get among the replies.
+    # Keep what libraries print out of the pickled replies.
     os.dup2(2, 1)
     while requests.peek(1):
         function, arguments, keywords = pickle.load(requests)

@@ -1,4 +1,4 @@
-"""Comparing two models from the command line, and saying what came of it."""
+"""Comparing two models from the command line, and printing the verdict."""
 
 import dataclasses
 import warnings
@@ -34,7 +34,7 @@ def tolerance_of(options: Comparing) -> Tolerance | None:
 
 
 def read_counterpart(path: Path, original: InputModel) -> InputModel:
-    """Read the second model with the ends that the first has, as far as they apply to it."""
+    """Read the second model with the first's inputs and outputs, as far as they apply to it."""
     original.require_signatures()
     reading = dataclasses.replace(original.reading, shape=None)
     plain = read_source(path, Reading(tags=reading.tags if path.is_dir() else None))
@@ -43,7 +43,7 @@ def read_counterpart(path: Path, original: InputModel) -> InputModel:
 
     signatures, graph = original.model.signatures, plain.model.graph
     signature = signatures.get(DEFAULT_KEY) or next(iter(signatures.values()))
-    # Freezing a TensorFlow 2 model names its ends after their keys.
+    # Freezing a TensorFlow 2 model names its inputs and outputs after their signature keys.
     is_renamed = has_objects(original.model)
     inputs, outputs = (
         [*(side if is_renamed else side.values())] for side in (signature.inputs, signature.outputs)
@@ -114,7 +114,7 @@ def trials_for(
     )
 
 
-def tell(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison) -> None:
     if comparison.mismatch is not None:
         feeds = comparison.mismatch.trials[-1].feeds
         terminal.say(f"MISMATCH: {comparison.mismatch.description}")

@@ -1,9 +1,10 @@
 """`graphpass run`."""
 
-import time
+import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from passes.cli.source import InputModel
     from passes.trt.serving import Statistics
 
-# An engine specializes its kernels and records a CUDA graph in the first calls of a shape.
-_WARM_UP_CALLS = 5
 _TIMING_SECONDS = 2.0
 _SHOWN_VALUES = 4
 
@@ -37,6 +36,7 @@ def run(
 ) -> None:
     """Run a model, by its engines where they can run. Inputs with a --shape and no --feed are made up."""
     from passes.cli.source import check_file, read_source
+    from passes.execute.timing import time_calls, warm_up
     from passes.formats import origin_of, write_file
     from passes.formats.files.arrays import npz_bytes
     from passes.ir.shape import format_shape
@@ -71,7 +71,9 @@ def run(
             terminal.say(f"wrote {output}")
         if repeats:
             progress("timing")
-            terminal.say(_latency(lambda: signature(**inputs), repeats))
+            warm_up(call := functools.partial(signature, **inputs))
+            times = time_calls(call, calls=repeats, seconds=_TIMING_SECONDS).wall
+            terminal.say(f"warm call: {median(times) * 1e3:.3f} ms, host to host (median of {len(times)})")
 
 
 def signature_key(source: "InputModel") -> str:
@@ -114,16 +116,3 @@ def _path_taken(statistics: "Statistics", needs_tensorflow: str | None) -> str:
         return f"TensorRT and the native path both ran: {statistics}"
     host = f"inside TensorFlow, as {needs_tensorflow}" if needs_tensorflow else "without TensorFlow"
     return f"TensorRT ran, {host}: {statistics}"
-
-
-def _latency(call: Callable[[], object], repeats: int) -> str:
-    """Slow models get fewer calls."""
-    times: list[float] = []
-    for limit in (_WARM_UP_CALLS, repeats):
-        times = []
-        while len(times) < limit and sum(times) < _TIMING_SECONDS:
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-    median = sorted(times)[len(times) // 2]
-    return f"warm call: {median * 1e3:.3f} ms, host to host (median of {len(times)})"

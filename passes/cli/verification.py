@@ -50,7 +50,7 @@ class Verification:
             written = read_source(path, self._reading_back(path))
             written.model.signatures = self.model.signatures
             comparison = comparing.compare_sources(original, written, self._comparing, self._feeds)
-        comparing.tell(comparison)
+        comparing.print_comparison(comparison)
         if comparison.mismatch is not None:
             self._blame(Pipeline.parse(passes.pipeline), comparison.mismatch)
         if not comparison.is_verified:

@@ -32,6 +32,6 @@ def verify(
         feeds = first.read_feeds(options.feed)
         progress("running both in TensorFlow")
         comparison = comparing.compare_sources(first, second, options, feeds)
-    comparing.tell(comparison)
+    comparing.print_comparison(comparison)
     if not comparison.is_verified:
         raise Exit(comparing.FAILED)

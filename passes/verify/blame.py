@@ -9,7 +9,7 @@ from passes.formats import as_graph
 from passes.ir import GraphpassError, Model
 from passes.ir.copying import copy_model
 from passes.manager import Hook, PassRecord, Pipeline
-from passes.verify.comparison import Comparison, Mismatch, judge, translated
+from passes.verify.comparison import Comparison, Mismatch, compare_results, with_paired_keys
 from passes.verify.native import native
 from passes.verify.pairing import pair
 from passes.verify.reduction import Reduced, first_difference, reduce_graph
@@ -57,7 +57,7 @@ def find_blame(
 
     def fails(model: Model, subject_of: Callable[[Model], Subject] = subject_of) -> bool:
         outcome = Comparison()
-        judge(
+        compare_results(
             outcome, original, subject_of(model), mismatch.trials, mismatch.expected, tolerance, same_errors
         )
         return outcome.mismatch is not None
@@ -80,17 +80,19 @@ def find_blame(
         after = _replay(before, culprit, count)[0]
 
     progress("cutting the graph down")
-    if (opened := _opened(before, blame.node)) is not None:
+    if (inlined := _inlined(before, blame.node)) is not None:
         with contextlib.suppress(GraphpassError):
-            if fails(rewritten := _replay(opened, culprit, None)[0], native):
-                before, after = opened, rewritten
+            if fails(rewritten := _replay(inlined, culprit, None)[0], native):
+                before, after = inlined, rewritten
     trial = mismatch.trials[-1]
     if (pairing := pair(original, before, trial.signature)) is not None:
         signature = before.signatures[pairing.signature]
-        feeds = {signature.inputs[key]: array for key, array in translated(trial, pairing).feeds.items()}
+        feeds = {
+            signature.inputs[key]: array for key, array in with_paired_keys(trial, pairing).feeds.items()
+        }
         outputs = list(signature.outputs.values())
         blame.tensor, values = first_difference(before, after, feeds, outputs, tolerance)
-        roots = [blame.tensor] if blame.tensor else _near(before, blame.node) or outputs
+        roots = [blame.tensor] if blame.tensor else _used_outputs(before, blame.node) or outputs
         blame.reduced = reduce_graph(before, roots, values, culprit, tolerance)
     return blame
 
@@ -100,20 +102,20 @@ def _first_failing(last: int, fails: Callable[[int], bool]) -> int:
     return bisect.bisect_left(range(last), True, lo=1, key=fails)
 
 
-def _opened(model: Model, node: str | None) -> Model | None:
+def _inlined(model: Model, node: str | None) -> Model | None:
     """A plain graph with its calls inlined, since nothing can be fetched from inside a function."""
     if not model.functions or (node is not None and node in model.graph):
         return None
-    opened = copy_model(model)
+    inlined = copy_model(model)
     try:
-        as_graph(opened)
-        Pipeline("inline{force=true}").run(opened)
+        as_graph(inlined)
+        Pipeline("inline{force=true}").run(inlined)
     except GraphpassError:
         return None
-    return opened
+    return inlined
 
 
-def _near(model: Model, name: str | None) -> list[str]:
+def _used_outputs(model: Model, name: str | None) -> list[str]:
     if name is None or name not in model.graph:
         return []
     return [value.name for value in model.graph.node(name).outputs if value.is_used]

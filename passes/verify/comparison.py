@@ -10,8 +10,7 @@ from passes.verify.tolerance import Tolerance, difference, is_all_nan, relative_
 
 # How often the original runs again, to learn which of its outputs are random.
 _REPEATS = 4
-# For each signature, this many of the reasons for which the original refused an input.
-_TOLD_FAILURES = 2
+_MAX_FAILURE_NOTES = 2
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,15 @@ def compare(
 ) -> Comparison:
     """Stops at the first mismatch.
 
-    `attempts` has, for each signature, batches of trials: the first that proves anything is the last to
-    run. With `same_errors`, the other model must also reject what the original rejects.
+    `attempts` has, for each signature, batches of trials; they run until one has compared an
+    output. With `same_errors`, the other model must also reject what the original rejects.
     """
     comparison = Comparison()
     for batches in attempts:
         before = comparison.compared
         for trials in batches:
             expected = repeatable_results(original, trials, comparison)
-            judge(comparison, original.model, other, trials, expected, tolerance, same_errors)
+            compare_results(comparison, original.model, other, trials, expected, tolerance, same_errors)
             if comparison.mismatch is not None:
                 return comparison
             if comparison.compared > before:
@@ -71,7 +70,7 @@ def compare(
     return comparison
 
 
-def judge(
+def compare_results(
     comparison: Comparison,
     original: Model,
     other: Subject,
@@ -80,7 +79,7 @@ def judge(
     tolerance: Tolerance | None,
     same_errors: bool,
 ) -> None:
-    """Add to the comparison how the other model does on trials of one signature."""
+    """Run the other model on trials of one signature, and record the outcome in `comparison`."""
     signature = trials[0].signature
     where = f"signature {signature!r}: " if len(original.signatures) > 1 else ""
     if (pairing := pair(original, other.model, signature)) is None:
@@ -88,11 +87,11 @@ def judge(
         return
     for key in trials[0].feeds.keys() - pairing.inputs.keys():
         comparison.note(f"{where}only the original has the input {key!r}")
-    results = other.run([translated(trial, pairing) for trial in trials])
+    results = other.run([with_paired_keys(trial, pairing) for trial in trials])
     for count, (want, got) in enumerate(zip(expected, results), 1):
         if isinstance(want, Rejected):
             start = f"{where}the original fails on some inputs: "
-            if sum(note.startswith(start) for note in comparison.notes) < _TOLD_FAILURES:
+            if sum(note.startswith(start) for note in comparison.notes) < _MAX_FAILURE_NOTES:
                 comparison.note(start + want.reason)
             problem = None
             if same_errors and not isinstance(got, Rejected):
@@ -106,7 +105,7 @@ def judge(
             return
 
 
-def translated(trial: Trial, pairing: Pairing) -> Trial:
+def with_paired_keys(trial: Trial, pairing: Pairing) -> Trial:
     feeds = {pairing.inputs[key]: array for key, array in trial.feeds.items() if key in pairing.inputs}
     return Trial(pairing.signature, feeds)
 

@@ -5,7 +5,7 @@ from passes.ir.semantics import CALL, CASE, IF, WHILE
 from passes.ops import infer_shapes, traits
 
 # Ops whose outputs are their inputs' values, or near enough that an index stays one.
-_CARRIERS = frozenset(
+_INDEX_PRESERVING = frozenset(
     {*traits.ADD, "Cast", "Maximum", "Minimum", "Select", "SelectV2", "Unique"}
     | {"ConcatV2", "Pack", "Slice", "Split", "SplitV", "StridedSlice", "Tile", "Unpack"}
     | {"ExpandDims", "Reshape", "Squeeze", "Transpose"}
@@ -30,13 +30,15 @@ def index_bound(source: Value) -> int | None:
             elif user.op == "OneHot" and position == 0:
                 depth = user.inputs[1].constant
                 bounds.append(_SAFE_BOUND if depth is None else int(depth.flat[0]))
-            following = user.outputs if user.op in _CARRIERS else _entered(user, position, actuals)
+            following = (
+                user.outputs if user.op in _INDEX_PRESERVING else _callee_arguments(user, position, actuals)
+            )
             reached += [each for each in following if each not in seen]
             seen.update(following)
     return max(min(bounds), 1) if bounds else None
 
 
-def _entered(call: Node, position: int, actuals: dict[Value, Value]) -> list[Value]:
+def _callee_arguments(call: Node, position: int, actuals: dict[Value, Value]) -> list[Value]:
     functions = call.graph.model.functions
     if call.op not in CALL | IF | CASE | WHILE and call.op not in functions:
         return []

@@ -1,4 +1,4 @@
-"""Which signature, input and output of one model stands for which of another."""
+"""Matching the signatures, inputs and outputs of two models."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Pairing(NamedTuple):
 
 
 def pair(first: Model, second: Model, signature: str) -> Pairing | None:
-    """None if the second model lacks the signature. A plain graph stands for any."""
+    """None if the second model lacks the signature. A GraphDef matches any signature."""
     ours, theirs = first.signatures[signature], second.signatures
     is_loose = not (is_saved_model(first) and is_saved_model(second))
     key = next(iter(theirs)) if is_loose and len(theirs) == 1 else signature

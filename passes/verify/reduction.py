@@ -44,7 +44,9 @@ def first_difference(
     """
     graph = before.graph
     needed = _ancestors([graph.value(name) for name in outputs], set(map(graph.value, feeds)), None)
-    inner = [value.name for node in graph.sorted_nodes() if node in needed for value in _observable(node)]
+    inner = [
+        value.name for node in graph.sorted_nodes() if node in needed for value in _fetchable_outputs(node)
+    ]
     names = list(dict.fromkeys([*inner, *outputs]))
     old = fetch(before, feeds, names)
     if isinstance(old, Rejected):
@@ -65,7 +67,7 @@ def reduce_graph(
     culprit: Pipeline,
     tolerance: Tolerance | None,
 ) -> Reduced | None:
-    """Take more and more of what leads to `roots` until the pass fails on it, then trim single nodes.
+    """Grow a subgraph backwards from `roots` until the pass fails on it, then drop single nodes.
 
     `values` are fed where the graph is cut.
     """
@@ -94,7 +96,7 @@ def reduce_graph(
     return best
 
 
-def _observable(node: Node) -> list[Value]:
+def _fetchable_outputs(node: Node) -> list[Value]:
     """The outputs that can be fetched whichever way the control flow goes."""
     guard = guard_of(node)
     if node.op == "Const" or guard.frames or guard.conditional:

@@ -28,7 +28,7 @@ _BY_DTYPE = {
     DType.FLOAT16: Tolerance(5e-3, 1e-4),
     DType.BFLOAT16: Tolerance(2e-2, 1e-3),
 }
-# Even float32 engines multiply in a 19-bit format.
+# Even float32 engines multiply in TF32.
 ENGINE_TOLERANCES = {"fp32": 5e-3, "fp16": 2e-2, "bf16": 1e-1, "int8": 2e-1}
 # Not casts, as weights that are merely stored in 16 bits add no rounding.
 _ARITHMETIC = ("AddV2", "BatchMatMulV2", "BiasAdd", "Conv2D", "Einsum", "MatMul", "Mul")
