@@ -8,6 +8,7 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ops import windows
 from passes.trt.converters.windows import Window
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.private_ops import BIASED
@@ -74,8 +75,8 @@ def transposed(net: Net, node: Node, sizes: Operand, kernel: Operand, x: Operand
         starts.append(net.maximum(surplus, 0) // 2 if each.explicit is None else each.explicit[0])
         ends.append(surplus - starts[-1])
 
-    # On a GPU, TensorRT-RTX 1.4 fails to compile some such layers, and computes others wrongly.
-    if x.rank == 5 or any(each.stride > (each.extent or 0) for each in window.axes):
+    has_gaps = any(each.stride > (each.extent or 0) for each in window.axes)
+    if (x.rank == 5 or has_gaps) and workarounds.TRANSPOSED_CONVOLUTION.applies:
         y = _phase_by_phase(net, window, x, kernel.constant("the filter"))
     elif all(isinstance(amount, int) and amount >= 0 for amount in (*starts, *ends)):
         return _deconvolve(net, window, x, kernel, pre_padding=tuple(starts), post_padding=tuple(ends))
@@ -140,8 +141,7 @@ def _with_channels(net: Net, window: Window, x: Operand, channels: int) -> Opera
 
 
 def _zero_bias(net: Net, x: Operand, channels: int | None) -> object:
-    """Given none, TensorRT-RTX 1.4 takes a later addition for the bias, even from beyond a Relu6."""
-    return net.weights(np.zeros(channels or 0, x.dtype))
+    return net.weights(np.zeros(channels if channels and workarounds.MISSING_BIAS.applies else 0, x.dtype))
 
 
 def _weights(net: Net, kernel: Operand) -> tuple[object, dict[int, object]]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from passes.ir import Node
-from passes.trt.network.net import Net, crosses_short_rows
+from passes.trt.network import workarounds
+from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, channels_first
 from passes.trt.network.registry import Arithmetic, converter, require
 
@@ -54,7 +55,7 @@ def local_response(net: Net, node: Node, x: Operand) -> Operand:
 def softmax(net: Net, node: Node, x: Operand) -> Operand:
     if x.rank == 1:
         return net.squeeze(softmax(net, node, net.expand_dims(x, [0])), [0])
-    if crosses_short_rows(x, [x.rank - 1]):
+    if workarounds.crosses_short_rows(x, [x.rank - 1]):
         x = net.wrap(net.tensor(x))
     return net.result(net.add("softmax", net.held(x), axes=net.axes_mask(x, [-1])), x.layout)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from passes.ir import DType, Node
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.private_ops import BIASED
@@ -107,8 +108,7 @@ def relu(net: Net, node: Node, x: Operand) -> Operand:
 
 @converter("Relu6")
 def relu6(net: Net, node: Node, x: Operand) -> Operand:
-    """TensorRT-RTX 1.4 loses a clip's upper end when it fuses a convolution, the clip and what follows."""
-    if all(user.op in _NEW_KERNELS for user in node.output.users):
+    if not workarounds.FUSED_CLIP.applies or all(user.op in _NEW_KERNELS for user in node.output.users):
         return net.activation("CLIP", x, alpha=0, beta=6)
     return net.binary("MIN", net.activation("RELU", x), 6)
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bindings import tensorrt
+from passes.trt.network import workarounds
 from passes.trt.network.layers import Layers
-from passes.trt.network.operand import Layout, Operand, Size, Term, channels_first, natural
+from passes.trt.network.operand import Layout, Operand, Size, Term, natural
 from passes.trt.network.registry import Unsupported, require
 
 _MAX_CONSTANT_IOTA = 4096
@@ -268,11 +269,9 @@ class Net(Layers):
         return self.result(layer, x.layout)
 
     def _copied_if_convolved(self, x: Operand) -> Operand:
-        """TensorRT-RTX 1.4 lets a convolution write straight into a larger image, at the wrong places.
-
-        A gather of one channel too many is a copy that it does not see through.
-        """
-        if x.array is not None or self.held(x) not in self.convolved:
+        """A gather of one channel too many is a copy that TensorRT does not optimize away."""
+        is_convolved = x.array is None and self.held(x) in self.convolved
+        if not (is_convolved and workarounds.CONVOLUTION_IN_PLACE.applies):
             return x
         channels = x.static_size(x.layout[1], "the number of channels")
         indices = self.tensor(self.constant(np.arange(channels + 1) % channels, np.int32))
@@ -319,7 +318,7 @@ class Net(Layers):
             return x
         # The transpose does not build in a loop's condition, where everything is reduced to a scalar.
         is_condition = len(self.calls) > 1 and len(axes) == x.rank and not keep_dims
-        if crosses_short_rows(x, axes) and not is_condition:
+        if workarounds.crosses_short_rows(x, axes) and not is_condition:
             kept, reduced = ([axis for axis in x.layout if (axis in axes) == side] for side in (False, True))
             if (layout := (*kept, *reduced)) == x.layout:
                 for axis in reduced:
@@ -340,9 +339,12 @@ class Net(Layers):
             raise Unsupported("an operand has fewer than 2 dimensions")
         rank = max(a.rank, b.rank)
         a, b = (self.expand_dims(x, range(rank - x.rank)) for x in (a, b))
-        if a.shape[-2] not in (1, None) or set(b.shape[:-2]) <= {1}:
+        if (
+            a.shape[-2] not in (1, None)
+            or set(b.shape[:-2]) <= {1}
+            or not workarounds.ONE_ROW_PRODUCT.applies
+        ):
             return self._product(a, b)
-        # TensorRT-RTX 1.4 computes one row times a batch wrongly once it fuses a scalar operation after it.
         padded = self.pad(a, [*[(0, 0)] * (rank - 2), (0, 1), (0, 0)])
         return self.slice_axis(self._product(padded, b), rank - 2, 0, self.size(a, -2))
 
@@ -356,18 +358,6 @@ class Net(Layers):
             arguments.append(self.tensor(x, swapped if is_swapped else None))
             arguments.append(getattr(self.trt.MatrixOperation, "TRANSPOSE" if is_swapped else "NONE"))
         return self.result(self.add("matrix_multiply", *arguments))
-
-
-def crosses_short_rows(x: Operand, axes: Sequence[int]) -> bool:
-    """Whether combining the axes spans several rows of 2 to 7 elements, as the network holds them.
-
-    TensorRT-RTX 1.4 computes that wrongly if it fuses in earlier work along each row, such as a softmax.
-    A transpose keeps the two apart. Dynamic shapes, and pooling a convolution's images, need none.
-    """
-    *outer, row = [axis for axis in x.layout if x.shape[axis] != 1] or [0]
-    is_pooling = x.rank == 4 and x.layout == channels_first(4) and sorted(axes) == [1, 2]
-    is_at_risk = None not in x.shape and not is_pooling
-    return is_at_risk and x.shape[row] in range(2, 8) and not set(axes).isdisjoint(outer)
 
 
 def _require_quotient(a: Operand, b: Operand) -> None:

@@ -10,6 +10,7 @@ from passes.ir import DType, Function, Node, Value
 from passes.ir.shape import element_count
 from passes.ops import CannotEvaluate, evaluate, infer_shapes
 from passes.ops.sizes import MAX_ELEMENTS
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.precision import choose_types
@@ -126,8 +127,8 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
 
 
 def _require_elements(operands: Iterable[Operand]) -> None:
-    """TensorRT-RTX 1.4 can end the process when it builds for such a tensor."""
-    require(all(0 not in x.shape or (x.is_size and x.rank == 1) for x in operands), "a tensor is empty")
+    if workarounds.EMPTY_TENSOR.applies:
+        require(all(0 not in x.shape or (x.is_size and x.rank == 1) for x in operands), "a tensor is empty")
 
 
 def _folded(net: Net, node: Node, operands: Sequence[Operand]) -> list[Operand] | None:
