@@ -34,6 +34,14 @@ def test_text_in_any_encoding_gives_the_same_graph(graphpass, content):
     assert Path("other.pb").read_bytes() == Path("plain.pb").read_bytes()
 
 
+def test_bytes_that_are_not_utf8_are_kept_in_a_string_and_refused_in_a_name():
+    value = 'attr { key: "value" value { tensor { dtype: DT_STRING string_val: "caf\xe9e" } } }'
+    text = f'node {{ name: "c" op: "Const" attr {{ key: "dtype" value {{ type: DT_STRING }} }} {value} }}'
+    assert passes.load(text.encode("latin-1")).graph.value("c").constant.item() == b"caf\xe9e"
+    with pytest.raises(passes.GraphpassError, match=r"malformed text GraphDef: 2:.*utf-8"):
+        passes.load((PLACEHOLDER + unary("\xe9", "x")).encode("latin-1"))
+
+
 def link_each_file(model):
     """As download caches and build tools lay a model out."""
     Path("blobs").mkdir()

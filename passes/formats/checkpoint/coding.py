@@ -1,10 +1,19 @@
-"""Snappy, and a reader of bytes that never runs past their end."""
+"""Checksums, Snappy and a bounds-checked reader of bytes."""
+
+import cramjam
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
 
 Bytes = bytes | memoryview
+Buffer = Bytes | bytearray | NDArray[np.uint8]
+
+# Snappy's densest element turns 3 bytes into 64.
+_MAX_SNAPPY_RATIO = 22
 
 
 class DamageError(Exception):
-    """The bytes are not what the format says. Whoever catches it knows the file's name."""
+    """Corrupt data. The caller adds the file's name."""
 
 
 class Cursor:
@@ -32,28 +41,25 @@ class Cursor:
             if byte < 0x80:
                 self.position += index + 1
                 return value
-        raise DamageError("a number has no end")
+        raise DamageError("a varint has no end")
+
+
+def crc32c(data: Buffer, crc: int = 0) -> int:
+    """The checksum of `data`, continued from the `crc` of earlier bytes."""
+    # Older releases of the library take an array without a copy, but refuse a memoryview.
+    return int(google_crc32c.extend(crc, np.frombuffer(data, np.uint8)))
+
+
+def mask(crc: int) -> int:
+    """The masked form in which checkpoints store a checksum."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def uncompress_snappy(data: bytes) -> bytes:
-    """Memory follows what the elements produce (22 bytes a byte at most), not what the header claims."""
-    cursor = Cursor(data)
-    size = cursor.varint()
-    output = bytearray()
-    while not cursor.at_end:
-        high, kind = divmod(cursor.fixed(1), 4)
-        if kind == 0:
-            output += cursor.take((high if high < 60 else cursor.fixed(high - 59)) + 1)
-            continue
-        if kind == 1:
-            length, distance = 4 + (high & 7), high >> 3 << 8 | cursor.fixed(1)
-        else:
-            length, distance = high + 1, cursor.fixed(2 if kind == 2 else 4)
-        if not 0 < distance <= len(output):
-            raise DamageError("a compressed block refers to bytes before its start")
-        start = len(output) - distance
-        # A copy longer than its distance repeats itself.
-        output += (output[start : start + length] * -(-length // distance))[:length]
-    if len(output) != size:
+    # The library allocates whatever size the header claims.
+    if Cursor(data).varint() > _MAX_SNAPPY_RATIO * len(data):
         raise DamageError("a compressed block has the wrong size")
-    return bytes(output)
+    try:
+        return bytes(cramjam.snappy.decompress_raw(data))
+    except cramjam.DecompressionError as error:
+        raise DamageError(str(error)) from None

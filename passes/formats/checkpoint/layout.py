@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from passes.formats.checkpoint.coding import Cursor, DamageError
-from passes.formats.checkpoint.crc32c import Buffer, crc32c, mask
+from passes.formats.checkpoint.coding import Buffer, Cursor, DamageError, crc32c, mask
 from passes.formats.files.wire import varint
 from passes.ir.dtypes import DType
 from passes.ir.schema import message_class

@@ -26,7 +26,7 @@ _RELEASED_BYTES = 2**20
 
 
 @contextmanager
-def _blaming(path: Path, what: str) -> Iterator[None]:
+def _reporting_damage(path: Path, what: str) -> Iterator[None]:
     try:
         yield
     except (DamageError, DecodeError) as error:
@@ -65,7 +65,7 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         self.prefix = Path(prefix)
         self._index_path = layout.index_path(self.prefix)
         self._refuse_version_1()
-        with _blaming(self._index_path, "the checkpoint's index"):
+        with _reporting_damage(self._index_path, "the checkpoint's index"):
             table = read_table(bytes(_map(self._index_path)))
             self._shard_count = self._read_header(table.pop(layout.HEADER_KEY, None))
             self._entries = {key: layout.BundleEntry.FromString(value) for key, value in table.items()}
@@ -101,14 +101,14 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         entry = self._named[name]
         if not entry.slices:
             return self._decode(name, entry)
-        with _blaming(self._index_path, f"the partitioned tensor {name!r}"):
+        with _reporting_damage(self._index_path, f"the partitioned tensor {name!r}"):
             return self._assemble(name, entry)
 
     def records(self, name: str) -> Iterator[tuple[bytes, Proto, memoryview]]:
         """The key, entry and verified bytes of the tensor and of each of its slices, whatever its type."""
         entry = self._named[name]
         if entry.slices:
-            with _blaming(self._index_path, f"the partitioned tensor {name!r}"):
+            with _reporting_damage(self._index_path, f"the partitioned tensor {name!r}"):
                 parts = {key: self._entries[key] for key, _ in self._slices(name, entry)}
             yield layout.name_key(name), entry, memoryview(b"")
         else:
@@ -164,7 +164,7 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
 
     def _read(self, name: str, entry: Proto) -> tuple[memoryview, list[bytes]]:
         data = self._shards[entry.shard_id][entry.offset : entry.offset + entry.size]
-        with _blaming(self._shard_path(entry), f"tensor {name!r}"):
+        with _reporting_damage(self._shard_path(entry), f"tensor {name!r}"):
             return data, layout.verify(data, entry)
 
     def _decode(self, name: str, entry: Proto) -> NDArray[Any]:

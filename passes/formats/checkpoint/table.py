@@ -3,8 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 
-from passes.formats.checkpoint.coding import Cursor, DamageError, uncompress_snappy
-from passes.formats.checkpoint.crc32c import crc32c, mask
+from passes.formats.checkpoint.coding import Cursor, DamageError, crc32c, mask, uncompress_snappy
 from passes.formats.files.wire import varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -105,7 +104,7 @@ def _short_successor(key: bytes) -> bytes:
 
 
 def write_table(entries: Mapping[bytes, bytes]) -> bytes:
-    """Up to one block (some 4,000 tensors), these are the very bytes that TensorFlow writes."""
+    """Up to one block (some 4,000 tensors), the output is byte for byte TensorFlow's."""
     table = bytearray()
     index, block = _Block(1), _Block(_RESTART_INTERVAL)
     keys = sorted(entries)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from passes.formats.checkpoint import layout
-from passes.formats.checkpoint.crc32c import Buffer, crc32c, mask
+from passes.formats.checkpoint.coding import Buffer, crc32c, mask
 from passes.formats.checkpoint.reader import Checkpoint
 from passes.formats.checkpoint.table import write_table
 from passes.ir.dtypes import DType

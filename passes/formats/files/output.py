@@ -1,4 +1,4 @@
-"""Writing so that nothing is lost: never over the input, and either whole or not at all."""
+"""Atomic output that never overwrites an input."""
 
 import contextlib
 import ctypes
@@ -82,7 +82,7 @@ def staged(path: PathLike) -> Iterator[Path]:
 
 
 def _remove_abandoned_stages(folder: Path) -> None:
-    """What killed writers left. A stage that holds an old output may hold its only copy, and stays."""
+    """Clean up after killed writers. A stage that holds an old output may hold its only copy, and stays."""
     for stage in folder.glob(f"{_STAGE_PREFIX}*"):
         with contextlib.suppress(OSError), _locked(stage, wait=False) as is_abandoned:
             if is_abandoned and os.listdir(stage) == ["new"]:
@@ -91,7 +91,7 @@ def _remove_abandoned_stages(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _locked(stage: Path, wait: bool) -> Iterator[bool]:
-    """Yields whether the lock was got. The system frees it however its process ends."""
+    """Yields whether the lock was acquired. The system releases it when the process ends."""
     with contextlib.ExitStack() as stack:
         is_held = False
         with contextlib.suppress(ImportError, OSError):
@@ -108,7 +108,7 @@ def _cause(error: Exception) -> str:
 
 
 def _is_within(inner: Path, outer: Path) -> bool:
-    """By identity, so that hard links, mounts and the case of letters deceive nobody."""
+    """Compares inodes, to see through hard links, mounts and case-insensitive names."""
     with contextlib.suppress(OSError):
         identity = outer.stat()
         for each in (inner, *inner.parents):

@@ -59,7 +59,7 @@ def _naming_nodes(model: Model) -> Iterator[tuple[Node, list[str]]]:
 def _names(node: Node) -> list[str]:
     if not _is_bytes_list(names := node.attrs[NAMES_ATTR]):
         raise GraphpassError(f"node {node.name!r}: {NAMES_ATTR} is not a list of names")
-    return [_checked(name.decode(errors="replace")) for name in names]
+    return [_checked(os.fsdecode(name)) for name in names]
 
 
 def _is_bytes_list(value: object) -> bool:

@@ -1,6 +1,6 @@
-"""Telling from its content what a file is, and parsing it."""
+"""Detecting a model file's format from its content, and parsing it."""
 
-import codecs
+import json
 import re
 
 from google.protobuf import text_format
@@ -36,11 +36,7 @@ _FOREIGN = (
     (rb"model_checkpoint_path:", "a list of checkpoints", "Give the .meta file of one of them"),
 )
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1f]")
 _TEXT_START = re.compile(r"(?:\s|#[^\n]*+)*+([a-z_]+)\s*[:{<\[]")
 _SAMPLE_BYTES = 4096
 _ONNX_GRAPH = 7
@@ -50,7 +46,8 @@ def parse(data: bytes) -> Proto:
     """A GraphDef, a MetaGraphDef or a SavedModel, binary or text. Errors do not name the file."""
     if not data or data.isspace():
         raise GraphpassError("is empty")
-    if (text := _as_text(data)) is not None and (start := _TEXT_START.match(text)):
+    is_text = not _CONTROL_CHARACTER.search(_decode(data[:_SAMPLE_BYTES]))
+    if is_text and (start := _TEXT_START.match(text := _decode(data))):
         for kind in (GraphDef, MetaGraphDef, SavedModel):
             if start[1] in kind.DESCRIPTOR.fields_by_name:
                 return _parse_text(text, kind)
@@ -60,19 +57,12 @@ def parse(data: bytes) -> Proto:
                 return message
         except DecodeError:
             continue
-    raise GraphpassError(_diagnosis(data, text is not None))
+    raise GraphpassError(_diagnosis(data, is_text))
 
 
-def _as_text(data: bytes) -> str | None:
-    marked = [encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)]
-    if not marked and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        marked = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    if marked:
-        return data.decode(marked[0], errors="replace")
-    if re.search(rb"[\0-\x08\x0e-\x1f]", data[:_SAMPLE_BYTES]):
-        return None
-    # Comments may be in any encoding; TensorFlow escapes everything else.
-    return data.decode(errors="replace")
+def _decode(data: bytes) -> str:
+    # A stray byte becomes the escape \xNN, which protobuf's parser turns back into that byte.
+    return data.decode(json.detect_encoding(data), errors="backslashreplace")
 
 
 def _parse_text(text: str, kind: Proto) -> Proto:

@@ -1,4 +1,4 @@
-"""Refusing, at once, graphs that parse but that nothing could run."""
+"""Rejecting, on loading, graphs that parse but cannot run."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -79,7 +79,7 @@ def _node(number: int, node: Node, reference: Callable[[Value], str], embed_atta
         fields.append(wire.field(_NODE_DEVICE, node.device.encode()))
     streamed: wire.Pieces = []
     for key, value in sorted(node.attrs.items()):
-        if key == "_class" and node.graph.version and not (value := _living_colocations(node.graph, value)):
+        if key == "_class" and node.graph.version and not (value := _valid_colocations(node.graph, value)):
             continue
         if type(value) is Tensor and _is_streamed(value):
             streamed += _streamed_attr(key, value)
@@ -94,7 +94,7 @@ def _node(number: int, node: Node, reference: Callable[[Value], str], embed_atta
     return [wire.field(number, b"".join(fields) + node.extra)]
 
 
-def _living_colocations(graph: Graph, groups: Any) -> Any:
+def _valid_colocations(graph: Graph, groups: Any) -> Any:
     """TensorFlow refuses a graph that colocates with a node which is gone."""
     if type(groups) is not tuple or not all(type(group) is bytes for group in groups):
         return groups
@@ -102,7 +102,7 @@ def _living_colocations(graph: Graph, groups: Any) -> Any:
         group
         for group in groups
         if not group.startswith(_COLOCATION_PREFIX)
-        or group.removeprefix(_COLOCATION_PREFIX).decode(errors="replace") in graph
+        or group.removeprefix(_COLOCATION_PREFIX).decode(errors="surrogateescape") in graph
     )
 
 

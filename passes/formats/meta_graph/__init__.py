@@ -1,1 +1,1 @@
-"""What a MetaGraph says around its graph: signatures, collections, the saver and the object graph."""
+"""A MetaGraph's metadata: signatures, collections, the saver and the object graph."""

@@ -49,7 +49,7 @@ def variable_parts(meta: Proto, graph: Graph) -> dict[str, list[str]]:
 
 
 def trim(meta: Proto, graph: Graph, lost_variables: set[str]) -> None:
-    """Drop the entries that an edited graph can no longer honour."""
+    """Drop the entries whose nodes or variables are gone."""
 
     def is_whole(encoded: bytes) -> bool:
         return lost_variables.isdisjoint(_variable_names(encoded)[:1])

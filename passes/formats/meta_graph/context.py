@@ -24,7 +24,7 @@ class MetaGraph:
     The saver stays in the graph until `release` takes it out; the writer then builds a new one.
     """
 
-    # None if the saver restores something that is not understood; it then has to stay as it is.
+    # None if the restore op is not understood; the saver is then kept as it is.
     saved: Saved | None = None
 
     def __init__(self, proto: Proto, model: Model, checkpoint: Checkpoint | None, has_objects: bool) -> None:
@@ -46,7 +46,7 @@ class MetaGraph:
         self.signatures = copy.deepcopy(model.signatures)
         # Ops without results that a signature or the caller asks for.
         self.run_targets = [name for name in run if name not in self.init_ops]
-        # Needed whatever becomes of the variables.
+        # Nodes that stay pinned even if every variable is frozen.
         self.essential = [*run, *collections.named_nodes(self.proto, graph)]
         self.essential += self.saved.tables if self.saved else self.saver_nodes
         for name in self.saved.variables if self.saved else ():
@@ -93,7 +93,7 @@ class MetaGraph:
         self.pin(model)
 
     def adopt_interface(self, model: Model) -> None:
-        """Follow a graph whose ends have been chosen anew, in place of the signatures."""
+        """Replace the signatures by the inputs and outputs that the caller has chosen."""
         asked, self.run_targets = set(self.run_targets), list(model.graph.targets)
         self.essential = [name for name in self.essential if name not in asked] + self.run_targets
         self.pin(model)
@@ -126,7 +126,7 @@ class MetaGraph:
         )
 
     def forget(self, model: Model, names: Collection[str]) -> None:
-        """These variables and captured constants are no more."""
+        """Remove these variables and captured constants from the saver and the object graph."""
         for name in names:
             self.variable_parts.pop(name, None)
             if self.saved is not None:
@@ -135,7 +135,7 @@ class MetaGraph:
             self.objects.sync(model, names)
 
     def refresh_endpoints(self, model: Model) -> None:
-        """Drop the endpoints, and their functions, that no object stands for any longer."""
+        """Drop the endpoints, and their functions, that no object refers to any longer."""
         left = self.objects.endpoints() if self.objects else {}
         lost = [name for name in model.endpoints if name not in left]
         for name in lost:

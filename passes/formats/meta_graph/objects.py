@@ -86,12 +86,12 @@ class ObjectGraph:
         return bool(self.proto.nodes[0].HasField("user_object"))
 
     def endpoints(self) -> dict[str, list[str | None]]:
-        """The functions that reachable objects stand for, each with the nodes of its captures."""
+        """The concrete functions of reachable objects, each with the nodes of its captures."""
         names = [name for number in self._reachable() for name in self._functions(number)]
         return {name: [self._names.get(number) for number in self._captures(name)] for name in names}
 
     def early_functions(self) -> list[str]:
-        """Those that the loader may call before it has restored the variables."""
+        """The functions that the loader may call before it has restored the variables."""
         numbers = []
         for node in self.proto.nodes:
             numbers += [child.node_id for child in node.children if child.local_name == "_create_resource"]
@@ -132,7 +132,7 @@ class ObjectGraph:
             )
 
     def sync(self, model: Model, gone: Collection[str]) -> None:
-        """Follow the model: endpoints have lost captures, and the `gone` nodes are no longer objects."""
+        """Drop the captures that endpoints have lost, and the objects of the `gone` nodes."""
         for name, captures in model.endpoints.items():
             left = {None, *captures}
             retain(self._captures(name), lambda number, left=left: self._names.get(number) in left)  # type: ignore[misc]
@@ -145,7 +145,7 @@ class ObjectGraph:
                 node.slot_variables,
                 lambda slot: dropped.isdisjoint((slot.slot_variable_node_id, slot.original_variable_node_id)),
             )
-            # Revived as its class, an optimizer or a sharded variable would insist on what it has lost.
+            # Revived as its class, an optimizer or a sharded variable would fail on its missing children.
             has_lost = len(node.children) + len(node.slot_variables) < count
             if has_lost and not node.slot_variables and not node.user_object.identifier.endswith("_wrapper"):
                 _make_plain(node)
@@ -163,23 +163,23 @@ class ObjectGraph:
         for name, captures in model.endpoints.items():
             if added := [numbers[capture] for capture in captures if capture in numbers]:
                 self.proto.concrete_functions[name].bound_inputs.extend(added)
-        self._hold_orphans()
+        self._attach_untracked_variables()
         return self._renumber()
 
-    def _hold_orphans(self) -> None:
-        """The loader restores only what children and slots lead to."""
+    def _attach_untracked_variables(self) -> None:
+        """The loader restores only variables that it reaches through children and slots."""
         nodes = self.proto.nodes
         for node in nodes:
             retain(node.children, lambda child: child.local_name != _HOLDER)
         restored = self._closure(
             lambda n: [] if nodes[n].WhichOneof("kind") in _FUNCTION_KINDS else _tracked(nodes[n])
         )
-        orphans = [n for n in self._reachable() if n not in restored and nodes[n].HasField("variable")]
-        if orphans and self.can_hold_weights:
+        untracked = [n for n in self._reachable() if n not in restored and nodes[n].HasField("variable")]
+        if untracked and self.can_hold_weights:
             # A function refers to its variables weakly, yet must outlive the root in `load(path).serve(x)`.
             for node in (nodes[0], *(each for each in nodes if each.HasField("function"))):
                 node.children.add(node_id=len(nodes), local_name=_HOLDER)
-            children = [{"node_id": number, "local_name": f"w{at}"} for at, number in enumerate(orphans)]
+            children = [{"node_id": number, "local_name": f"w{at}"} for at, number in enumerate(untracked)]
             nodes.add(user_object=_PLAIN_OBJECT, children=children)
 
     def _renumber(self) -> Proto:

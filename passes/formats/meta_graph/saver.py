@@ -18,7 +18,7 @@ from passes.ir.traversal import ancestors
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _TABLE_OPS = ("MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
-_PLUMBING = PLACEHOLDER | {"Const", "NoOp", ARG, RETVAL, CONTROL_RET, *VARIABLE_OPS, *_TABLE_OPS}
+_INERT_OPS = PLACEHOLDER | {"Const", "NoOp", ARG, RETVAL, CONTROL_RET, *VARIABLE_OPS, *_TABLE_OPS}
 _MAX_CALLS = 100_000
 
 
@@ -66,7 +66,7 @@ def read_saver(restore_op: Node) -> Saved | None:
                 saved.tables[table.name] = keys, values
             elif node.op in CALL and (functions := called_functions(node)) and len(pending) < _MAX_CALLS:
                 pending.append((functions[0].sorted_nodes(), dict(zip(functions[0].arguments, inputs))))
-            elif node.op not in _PLUMBING:
+            elif node.op not in _INERT_OPS:
                 return None
     return saved
 

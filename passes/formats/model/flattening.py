@@ -1,4 +1,4 @@
-"""Making a plain graph of a SavedModel or a MetaGraph."""
+"""Freezing a SavedModel or a MetaGraph into a plain GraphDef."""
 
 import re
 from collections.abc import Hashable
@@ -39,7 +39,7 @@ def as_graph(model: Model) -> None:
         raise GraphpassError(f"{source.path}: has no signature to freeze. Name the outputs")
     run = [name for name in meta.run_targets if name in graph]
     needed = ancestors(graph.node(node_name(name)) for name in (*inputs, *outputs, *run))
-    setup = _setup(graph, meta, needed)
+    setup = _needed_init_ops(graph, meta, needed)
     needed = ancestors([*needed, *setup])
     for tensor, file in meta.assets.items():
         if node_name(tensor) in graph and graph.value(tensor).node in needed:
@@ -51,8 +51,8 @@ def as_graph(model: Model) -> None:
     kept = freeze(model, None).kept
     if source.saved_model is not None or meta.checkpoint is not None:
         tables = [graph.node(name) for name in (meta.saved.tables if meta.saved else ()) if name in graph]
-        lasting = [node for node in graph.find(*VARIABLE_OPS) if node.attr("shared_name") != ANONYMOUS]
-        for node in (*lasting, *tables):
+        variables = [node for node in graph.find(*VARIABLE_OPS) if node.attr("shared_name") != ANONYMOUS]
+        for node in (*variables, *tables):
             reason = kept.get(node.name, "its value cannot be made a constant")
             raise GraphpassError(f"the model cannot be frozen: {node.name!r} is state: {reason}. {_ADVICE}")
     if steps := [node for node in setup if has_effects(node)]:
@@ -66,7 +66,7 @@ def as_graph(model: Model) -> None:
     source.meta = source.saved_model = None
 
 
-def _setup(graph: Graph, meta: MetaGraph, needed: dict[Node, None]) -> list[Node]:
+def _needed_init_ops(graph: Graph, meta: MetaGraph, needed: dict[Node, None]) -> list[Node]:
     """The steps of the init ops that touch the state which `needed` uses."""
     steps = ancestors(graph.node(name) for name in meta.init_ops if name in graph)
     chosen: dict[Node, None] = {}
@@ -88,12 +88,12 @@ def _drop_repeated_signatures(model: Model) -> None:
     """Keras exports one function under two keys."""
     seen = set()
     for key in sorted(model.signatures, key=lambda key: key != DEFAULT_KEY):
-        if (meaning := _meaning(model, model.signatures[key])) in seen and meaning is not None:
+        if (identity := _signature_key(model, model.signatures[key])) in seen and identity is not None:
             del model.signatures[key]
-        seen.add(meaning)
+        seen.add(identity)
 
 
-def _meaning(model: Model, signature: Signature) -> Hashable:
+def _signature_key(model: Model, signature: Signature) -> Hashable:
     """Equal for signatures that are one call of equal functions on equal inputs; None if it is no call."""
     outputs = {key: model.graph.value(name) for key, name in signature.outputs.items()}
     calls = {value.node for value in outputs.values()}
@@ -124,10 +124,10 @@ def _name_after_keys(model: Model) -> None:
         prefix = f"{key}/" if has_several and key != DEFAULT_KEY else ""
         for name, tensor in signature.inputs.items():
             if (node := graph.value(tensor).node).op == "Placeholder" and not node.is_pinned:
-                graph.rename(node, graph.unique_name(_legal(prefix + name)))
+                graph.rename(node, graph.unique_name(_legal_node_name(prefix + name)))
                 signature.inputs[name] = node.output.name
         for name, tensor in signature.outputs.items():
-            node = graph.add("Identity", [graph.value(tensor)], name=_legal(prefix + name))
+            node = graph.add("Identity", [graph.value(tensor)], name=_legal_node_name(prefix + name))
             signature.outputs[name] = node.output.name
     signatures = model.signatures.values()
     graph.set_interface(
@@ -137,5 +137,5 @@ def _name_after_keys(model: Model) -> None:
     )
 
 
-def _legal(name: str) -> str:
+def _legal_node_name(name: str) -> str:
     return re.sub(r"^(?![A-Za-z0-9.])", "n", re.sub(r"[^A-Za-z0-9_./-]", "_", name))

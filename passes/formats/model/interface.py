@@ -1,4 +1,4 @@
-"""What is fed, fetched and run in a graph that has no signatures to say so."""
+"""Choosing the feeds, fetches and targets of a graph that has no signatures."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -12,7 +12,7 @@ from passes.ir.semantics import CONTROL_FLOW, PLACEHOLDER
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
 
-_FILLING_A_TABLE = ("InitializeTable", "LookupTableImport")
+_TABLE_INIT_OPS = ("InitializeTable", "LookupTableImport")
 _CHECKPOINT_OPS = frozenset(
     {"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "Restore", "RestoreSlice", "RestoreV2"}
 )
@@ -24,16 +24,16 @@ _ONE_RESULT = ("FusedBatchNorm", "Merge", "RefMerge")
 def choose_interface(
     model: Model, inputs: Sequence[str] | None, outputs: Sequence[str] | None, is_stored: bool
 ) -> None:
-    """Pin the given or inferred ends and make them the model's one signature.
+    """Pin the given or inferred inputs and outputs, and make them the model's one signature.
 
     An output may be an op without a result. Given inputs become placeholders where they can. Unless
-    its state `is_stored` in a checkpoint, a graph also keeps its initializers and what nothing waits for.
+    its state `is_stored` in a checkpoint, a graph also keeps its initializers and its other sink nodes.
     """
     graph = model.graph
     graph.set_interface(inputs or (), ())
     fed = [graph.value(name) for name in graph.inputs]
     if outputs is None:
-        fetched, targets = _ends(graph, fed)
+        fetched, targets = _infer_outputs(graph, fed)
         targets = [] if is_stored else targets
     else:
         targets = [graph.node(name.removeprefix("^")) for name in outputs if _is_op(graph, name)]
@@ -68,7 +68,7 @@ def initializers(graph: Graph, needed: Collection[Node]) -> list[Node]:
 
 
 def _initializes(user: Node, state: Node) -> bool:
-    if user.op.startswith(_FILLING_A_TABLE):
+    if user.op.startswith(_TABLE_INIT_OPS):
         return not any(each.op in _CHECKPOINT_OPS for each in ancestors([user]))
     if user.op in ("Assign", "AssignVariableOp"):
         is_grouped = any(each.name.rpartition("/")[2].startswith("init") for each in user.control_users)
@@ -89,11 +89,11 @@ def _is_op(graph: Graph, name: str) -> bool:
     return graph.output_types(node.written_op, node.attrs) is not None
 
 
-def _ends(graph: Graph, fed: Sequence[Value]) -> tuple[list[Value], list[Node]]:
-    """The results that nothing reads, and the other nodes that nothing waits for."""
+def _infer_outputs(graph: Graph, fed: Sequence[Value]) -> tuple[list[Value], list[Node]]:
+    """The tensors that nothing reads, and the other sink nodes."""
     cut_off = {value.node for value in fed}
     sinks = [node for node in graph if not node.successors and node not in cut_off]
-    # A loop that hands something on leaves its counters dangling.
+    # If any Exit of a loop is read, its unread ones are only counters.
     read_loops = {_loop_of(node) for node in graph.find("Exit") if node.successors}
     results = [n for n in sinks if _is_result(n) and not (n.op == "Exit" and _loop_of(n) in read_loops)]
     results = results or [node for node in sinks if node.op == "Const" or node.op in PLACEHOLDER]
@@ -129,7 +129,7 @@ def _make_placeholders(graph: Graph, fed: Sequence[Value]) -> None:
         for value in fed
         if value.node.op == FED and len(value.node.outputs) == 1 and value.dtype and not value.is_ref
     ]
-    # What waits for a fed node still makes it run.
+    # A control edge from a fed node still makes it run.
     nodes = [node for node in nodes if not node.control_users and not guard_of(node).frames]
     if not nodes:
         return

@@ -1,4 +1,4 @@
-"""Deciding which stored variables become constants, and making them so."""
+"""Freezing: choosing the variables that can become constants, and replacing them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Frozen:
 
 
 def freeze(model: Model, meta: MetaGraph | None, only: Collection[str] | None = None) -> Frozen:
-    """Freeze the variables, or `only` some, that nothing which callers can run may change.
+    """Freeze the variables, or `only` some, that no signature, init op or endpoint can write.
 
     The saver, and whatever else in the main graph no caller needs, is removed.
     """

@@ -15,7 +15,7 @@ SAVED_MODEL_FOLDERS = ("variables", "assets", "assets.extra")
 def model_file(path: Path) -> Path:
     """The file that holds the graph: `path`, or that of the SavedModel or checkpoint which it stands for."""
     if path.is_file():
-        # A link that has the proper name stands among links to the other files, as in a download cache.
+        # A link named saved_model.pb is not followed: in a download cache, the other files lie beside it.
         if path.name not in SAVED_MODEL_FILES and (real := path.resolve()).name in SAVED_MODEL_FILES:
             return real
         meta = path.with_suffix(".meta")
@@ -53,7 +53,7 @@ def read_model_file(path: Path) -> bytes:
 
 
 def checkpoint_at(prefix: Path) -> Checkpoint | None:
-    """None if there is no trace of one; part of one is an error."""
+    """None if it has no files at all; an incomplete checkpoint is an error."""
     return Checkpoint(prefix) if checkpoint_files(prefix) else None
 
 

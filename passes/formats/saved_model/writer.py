@@ -28,7 +28,7 @@ from passes.ir.traversal import ancestors, keep_only
 
 CHECKPOINT_PREFIX = Path("variables/variables")
 
-# The fingerprint would vouch for the old model.
+# The fingerprint is a hash of the old model.
 _REWRITTEN = (*SAVED_MODEL_FILES, "fingerprint.pb", attachments.FOLDER.as_posix())
 _SAVED_MODEL_META_GRAPH, _META_GRAPH_GRAPH = 2, 2
 
@@ -46,7 +46,7 @@ def write_saved_model(model: Model, folder: Path) -> None:
         skipped = set(_REWRITTEN)
         if not others.meta_graphs:
             skipped.update(f"assets/{file}" for file in meta.dropped_assets)
-        if is_edited and _bring_up_to_date(model, meta, folder, bool(others.meta_graphs)):
+        if is_edited and _update_meta_graph(model, meta, folder, bool(others.meta_graphs)):
             skipped.add(CHECKPOINT_PREFIX.parent.name)
         elif meta.checkpoint is not None:
             meta.checkpoint.verify()
@@ -69,7 +69,7 @@ def write_saved_model(model: Model, folder: Path) -> None:
     attachments.write_beside(model, {*named, *(model.attachments if others.meta_graphs else ())}, folder)
 
 
-def _bring_up_to_date(model: Model, meta: MetaGraph, folder: Path, is_shared: bool) -> bool:
+def _update_meta_graph(model: Model, meta: MetaGraph, folder: Path, is_shared: bool) -> bool:
     """Edit a copy of the model into what the file will hold. Returns whether it has a new checkpoint."""
     graph, functions = model.graph, used_functions(model)
     before = ancestors(graph.node(name) for name in meta.saver_nodes if name in graph)

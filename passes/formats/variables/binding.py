@@ -16,7 +16,7 @@ _MAX_COPIES = 10_000
 
 @dataclass
 class _Variant:
-    """A function as some of its callers need it: with these arguments replaced by values."""
+    """A specialization of a function, with these arguments replaced by constants."""
 
     tensors: dict[int, Tensor]
     is_loop_body: bool
@@ -50,7 +50,7 @@ class _Binder:
             function = model.functions[name]
             variants = list(self.variants.pop(name, {}).values()) or [_Variant({}, False)]
             if name not in model.endpoints:
-                # Whatever else names the function means it as it is.
+                # The unspecialized variant keeps the function's name.
                 variants.sort(key=lambda variant: bool(variant.tensors))
             if len(model.functions) + len(variants) > limit:
                 raise GraphpassError(f"function {name!r} is called with too many different variables")

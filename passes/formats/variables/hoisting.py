@@ -37,7 +37,7 @@ def weight_key(name: str) -> str:
 
 
 def _constants(graph: Graph) -> dict[Node, Tensor]:
-    """Those that could be read from a variable, and may be worth it."""
+    """The constants that could become variables, and are large enough."""
     found = {}
     for node in graph.find("Const"):
         tensor = node.output.tensor
@@ -60,8 +60,8 @@ class _Hoister:
     def run(self, fixed: Iterable[str]) -> dict[str, Tensor]:
         model = self.model
         groups = self._groups()
-        closed = self._closed(groups, set(fixed))
-        functions = [model.functions[name] for name in used_functions(model) if name not in closed]
+        fixed = self._fixed_functions(groups, set(fixed))
+        functions = [model.functions[name] for name in used_functions(model) if name not in fixed]
         constants = {graph: _constants(graph) for graph in (model.graph, *functions)}
         copies = Counter(tensor for each in constants.values() for tensor in each.values())
         weights = {
@@ -72,7 +72,7 @@ class _Hoister:
             }
             for graph, each in constants.items()
         }
-        sites = {graph: [n for n in graph if n.callees and n.callees[0] not in closed] for graph in weights}
+        sites = {graph: [n for n in graph if n.callees and n.callees[0] not in fixed] for graph in weights}
 
         # The functions of one If, Case or While share their arguments, and so one ordered set of variables.
         needs: dict[int, dict[Node, None]] = {id(group): {} for group in groups.values()}
@@ -115,14 +115,14 @@ class _Hoister:
                         groups.update(dict.fromkeys(other, group))
         return groups
 
-    def _closed(self, groups: dict[str, list[str]], closed: set[str]) -> set[str]:
-        """The functions that no handle can be brought to."""
+    def _fixed_functions(self, groups: dict[str, list[str]], fixed: set[str]) -> set[str]:
+        """The functions whose arguments cannot change, and which so keep their constants."""
         model, used = self.model, set(used_functions(self.model))
-        closed.update(model.templates, (name for name in model.functions if name not in used))
-        closed.update(
+        fixed.update(model.templates, (name for name in model.functions if name not in used))
+        fixed.update(
             n for pair in model.header.library.gradient for n in (pair.function_name, pair.gradient_func)
         )
-        closed.update(name for name, function in model.functions.items() if calls.is_swappable(function))
+        fixed.update(name for name, function in model.functions.items() if calls.is_swappable(function))
         bodies, others = set[str](), set(model.endpoints)
         for graph in model.graphs:
             for node in graph:
@@ -130,20 +130,20 @@ class _Hoister:
                     continue
                 functions = calls.called_functions(node)
                 if not functions or guard_of(node).frames:
-                    closed.update(names)
+                    fixed.update(names)
                 for function in functions:
                     (bodies if calls.is_loop_body(node, function) else others).add(function.name)
-        pending = list(closed | (bodies & others))
-        closed.update(pending)
+        pending = list(fixed | (bodies & others))
+        fixed.update(pending)
         for name in pending:
             if name in model.functions or name in model.templates:
-                fresh = {*groups.get(name, ()), *model.callees_of(name)} - closed
-                closed |= fresh
+                fresh = {*groups.get(name, ()), *model.callees_of(name)} - fixed
+                fixed |= fresh
                 pending += fresh
-        return closed
+        return fixed
 
     def _add_variable(self, tensor: Tensor) -> Node:
-        # Variables of one name are one within a session, which may hold several models.
+        # A session shares variables by name, also between models.
         sample = tensor.array.flat[:: max(tensor.size // _SAMPLED_ELEMENTS, 1)].tobytes()
         name = f"graphpass_weights/{len(self.variables)}_{hashlib.sha256(sample).hexdigest()[:12]}"
         while weight_key(name) in self.taken or name in self.model.graph:

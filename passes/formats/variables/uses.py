@@ -11,7 +11,7 @@ from passes.ir.opdefs import find_op
 from passes.ir.semantics import RETVAL, WHILE, is_protected
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
-# Ops that hand their first input on, each with its form for plain values.
+# Ops that forward their first input, each with its form for plain values.
 FORWARDING = {
     **{op: op for op in ("Identity", "Switch", "Enter")},
     **{f"Ref{op}": op for op in ("Identity", "Switch", "Enter")},
@@ -32,7 +32,7 @@ READING = frozenset(
 
 @dataclass
 class Use:
-    """What becomes of a handle or a reference in one graph and in all that it calls."""
+    """How a handle or a reference is used in one graph and in its callees."""
 
     # Why it cannot become a constant; empty if it can.
     obstacle: str = ""
@@ -67,7 +67,7 @@ class Uses:
             return Use("several nodes share its name")
         if is_protected(node):
             return Use("it belongs to a TPU cluster")
-        # Many an init op runs the initializers again.
+        # Init ops often run the initializers again.
         idle = {user for user in node.output.users if user in live and _assigns(user, stored)}
         return self._follow(node.output, lambda user: user in live and user not in idle)
 

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from passes.formats.checkpoint import CheckpointWriter, layout
-from passes.formats.checkpoint.crc32c import crc32c, mask
+from passes.formats.checkpoint.coding import crc32c, mask
 from passes.formats.checkpoint.table import MAGIC, read_table, write_table
 from passes.formats.files.wire import varint
 

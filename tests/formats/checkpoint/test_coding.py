@@ -1,10 +1,10 @@
-import numpy as np
+import tracemalloc
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from passes.formats.checkpoint.coding import DamageError, uncompress_snappy
-from passes.formats.checkpoint.crc32c import crc32c
+from passes.formats.checkpoint.coding import DamageError, crc32c, uncompress_snappy
 from passes.formats.checkpoint.table import read_table, write_table
 
 
@@ -14,15 +14,13 @@ def test_crc32c_of_the_standard_vectors():
     assert crc32c(bytes(range(32))) == 0x46DD794E
 
 
-@pytest.mark.parametrize("size", [1, 3, 4, 5, 209 * 16, 209 * 16 + 1, 20_001])
-def test_crc32c_equals_long_division(size):
-    data = np.random.default_rng(size).bytes(size)
-    state = 7 ^ 0xFFFFFFFF
-    for byte in data:
-        state ^= byte
-        for _ in range(8):
-            state = state >> 1 ^ 0x82F63B78 * (state & 1)
-    assert crc32c(data, 7) == state ^ 0xFFFFFFFF
+def test_crc32c_continues_over_a_view_without_copying_it():
+    data = memoryview(bytes(2**22))
+    tracemalloc.start()
+    crc = crc32c(data[5:], crc32c(data[:5]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert crc == crc32c(data) and peak < 2**16
 
 
 def test_snappy_with_each_kind_of_element():
