@@ -2,20 +2,18 @@
 
 import contextlib
 import functools
-import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bindings import tensorflow
 from passes import formats
-from passes.formats.model.interface import initializers
-from passes.ir import Array, Model
-from passes.ir.traversal import ancestors
+from passes.execute.loader import as_array as as_array
+from passes.execute.loader import is_saved_model as is_saved_model
+from passes.execute.loader import loaded_objects
+from passes.execute.loader import loaded_session as loaded_session
+from passes.ir import Array, GraphpassError, Model
 from passes.verify.subject import Rejected, Result, Subject, Trial
 
 _REASON_LENGTH = 300
@@ -29,10 +27,6 @@ def native(model: Model, folder: Path | None = None) -> Subject:
 def as_objects(model: Model, folder: Path | None = None) -> Subject:
     """Through `tf.saved_model.load`, which runs other functions of the file than a Session does."""
     return Subject(model, functools.partial(_run_objects, model, folder))
-
-
-def is_saved_model(model: Model) -> bool:
-    return model.origin is not None and formats.origin_of(model).saved_model is not None
 
 
 def has_objects(model: Model) -> bool:
@@ -81,8 +75,7 @@ def _results(
     with contextlib.ExitStack() as stack:
         try:
             loaded = stack.enter_context(loading)
-        # Without Keras 2 installed, loading one of its optimizers raises an AttributeError.
-        except (*refusals, AttributeError) as error:
+        except (*refusals, AttributeError, GraphpassError) as error:
             return [Rejected(f"TensorFlow does not load it: {_reason(error)}")] * len(calls)
         for call in calls:
             try:
@@ -93,79 +86,16 @@ def _results(
 
 
 @contextlib.contextmanager
-def _saved(model: Model, folder: Path | None) -> Iterator[str]:
-    if folder is not None:
-        yield os.fspath(folder)
-        return
-    with tempfile.TemporaryDirectory(prefix="graphpass-") as parent:
-        model.save(path := os.path.join(parent, "model"))
-        yield path
-
-
-@contextlib.contextmanager
 def _objects(model: Model, folder: Path | None) -> Iterator[Any]:
     tf = tensorflow.library()
     optimizer = tf.config.optimizer
     was_disabled = optimizer.get_experimental_options().get("disable_meta_optimizer", False)
     optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
-        with _saved(model, folder) as path:
-            yield tf.saved_model.load(path, list(formats.origin_of(model).tags))
+        with loaded_objects(model, folder) as loaded:
+            yield loaded
     finally:
         optimizer.set_experimental_options({"disable_meta_optimizer": was_disabled})
-
-
-@contextlib.contextmanager
-def loaded_session(model: Model, folder: Path | None, with_grappler: bool = False) -> Iterator[Any]:
-    with (tensorflow.default_session if with_grappler else tensorflow.plain_session)() as session:
-        if folder is not None or _needs_loader(model):
-            with _saved(model, folder) as path:
-                tensorflow.load_into(session, formats.origin_of(model).tags, path)
-                yield session
-        else:
-            tensorflow.import_graph(formats.graph_def_bytes(model), with_grappler)
-            _initialize(session, model)
-            yield session
-
-
-def _needs_loader(model: Model) -> bool:
-    """Whether loading it means more than giving each variable its value."""
-    if not is_saved_model(model):
-        return False
-    source, graph = formats.origin_of(model), model.graph
-    steps = ancestors(graph.node(name) for name in source.init_ops if name in graph)
-    is_plain = source.meta is not None and source.meta.saved is not None and not source.meta.assets
-    return not is_plain or any(node.op != "NoOp" for node in steps)
-
-
-def _initialize(session: Any, model: Model) -> None:
-    tf, graph = tensorflow.library(), model.graph
-    assignments, values = [], {}
-    for name, tensor in model.variables.items():
-        if name in graph and tensor.is_readable:
-            variable = session.graph.get_operation_by_name(name).outputs[0]
-            value = tf.compat.v1.placeholder(int(tensor.dtype))
-            values[value] = tensor.array
-            if graph.node(name).op == "VarHandleOp":
-                assignments.append(tf.raw_ops.AssignVariableOp(resource=variable, value=value))
-            else:
-                assignments.append(tf.raw_ops.Assign(ref=variable, value=value, validate_shape=False).op)
-    if assignments:
-        session.run(assignments, values)
-    if not is_saved_model(model):
-        outputs = [graph.value(name).node for name in graph.outputs]
-        needed = ancestors(outputs, through_feeds=False)
-        # One after another, as an initial value may read another variable.
-        setup = set(initializers(graph, needed)) - needed.keys()
-        for node in graph.sorted_nodes() if setup else ():
-            if node in setup and node.inputs and node.inputs[0].node.name not in model.variables:
-                session.run(session.graph.get_operation_by_name(node.name))
-
-
-def as_array(value: Any) -> Array:
-    array = np.asarray(value, object) if isinstance(value, bytes) else np.asarray(value)
-    # Quantized types come as records with one field.
-    return array.view(array.dtype[0]) if array.dtype.names else array
 
 
 def _reason(error: Exception) -> str:

@@ -2,15 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
+from passes.execute.loader import as_array, loaded_session
+from passes.execute.schedule import CallPath
 from passes.ir import Array, Model, Node, Value, is_pure
 from passes.ir.calls import plain_callee
 from passes.ir.copying import copy_model
-from passes.verify.native import as_array, loaded_session
-
-# The names of the nested calls that lead from the main graph into a function.
-CallPath: TypeAlias = tuple[str, ...]
 
 
 class Session(contextlib.ExitStack):
@@ -21,7 +18,7 @@ class Session(contextlib.ExitStack):
         model = copy_model(model)
         graph = model.graph
         self._names: dict[tuple[CallPath, str], str] = {}
-        pending: list[tuple[CallPath, str, Node]] = [((), node.name, node) for node in graph]
+        pending: list[tuple[tuple[str, ...], str, Node]] = [((), node.name, node) for node in graph]
         targets = list(graph.targets)
         for path, name, node in pending:
             self._names[path, name] = node.name

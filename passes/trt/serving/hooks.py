@@ -9,32 +9,19 @@ from collections.abc import Callable, Collection, Sequence
 
 from passes.ir import DType, Graph, GraphpassError, Node, Value
 from passes.ir.semantics import CONTROL_FLOW
-from passes.trt.segmentation.disjoint_sets import DisjointSets
+from passes.trt.segmentation.stages import group_by_stage
 
 
-def islands(graph: Graph, engines: Collection[Node], plugins: Collection[Node]) -> list[list[Node]]:
-    """Groups engines with the plugins beside them, in order, so that arrays between them stay on the GPU.
-
-    A node's stage grows wherever a path leaves these nodes. Neighbours of one stage have no such path
-    between them, so running them as one node makes no cycle.
-    """
-    inside = {*engines, *plugins}
+def islands(graph: Graph, inside: Collection[Node]) -> list[list[Node]]:
+    """Groups neighbouring engines and plugins, in order, so that arrays between them stay on the GPU."""
     ordered = graph.sorted_nodes()
-    sets: DisjointSets[Node] = DisjointSets()
     # One dead input would kill a whole group.
-    if plugins and not any(node.op in CONTROL_FLOW for node in ordered):
-        stage: dict[Node, int] = {}
-        for node in ordered:
-
-            def is_joined(source: Node, node: Node = node) -> bool:
-                return source in inside and node in inside and (source in plugins or node in plugins)
-
-            sources = node.predecessors
-            stage[node] = max((stage[s] + (s in inside and not is_joined(s)) for s in sources), default=0)
-            for source in sources:
-                if is_joined(source) and stage[source] == stage[node]:
-                    sets.unite(source, node)
-    return sets.groups(node for node in ordered if node in inside)
+    if any(node.op in CONTROL_FLOW for node in ordered):
+        return [[node] for node in ordered if node in inside]
+    number = {node: index for index, node in enumerate(ordered)}
+    predecessors = [[number[source] for source in node.predecessors] for node in ordered]
+    groups = group_by_stage(predecessors, [node in inside or None for node in ordered])
+    return [[ordered[index] for index in group] for group in groups]
 
 
 def boundary(island: Sequence[Node]) -> tuple[list[Value], list[Value]]:

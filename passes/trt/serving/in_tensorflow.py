@@ -1,18 +1,16 @@
 """A model loaded into stock TensorFlow, with its engines and plugins called through Python."""
 
 import functools
-import os
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
 from passes import formats
+from passes.execute.loader import Function, is_saved_model, loaded_functions
 from passes.formats.graphdef import attachments
 from passes.ir import GraphpassError, Model, Node, Signature
 from passes.ir.copying import copy_model
@@ -22,7 +20,6 @@ from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.serving import hooks, shutdown
 from passes.trt.serving.cache import Services
-from passes.trt.serving.graph_import import Function, import_signatures
 from passes.trt.serving.program import Accelerated, Program
 from passes.trt.serving.statistics import Fallback, FallbackError
 
@@ -74,21 +71,14 @@ class InTensorFlow:
     def _load(self) -> Mapping[str, Function]:
         model = copy_model(self._model)
         accelerated = self._find_accelerated(model)
-        source = None if model.origin is None else formats.origin_of(model)
-        is_saved_model = source is not None and source.saved_model is not None
-        tags = list(source.tags) if source else []
-        if source and source.path and is_saved_model and self._is_as_stored and not accelerated:
-            return self._load_saved_model(source.path, tags)
+        is_stored = self._is_as_stored and not accelerated and is_saved_model(model)
         for node in accelerated:  # TensorFlow has no use for the plans.
             node.remove_attr(ENGINE_ATTR)
             node.remove_attr(attachments.NAMES_ATTR)
         self._install_hooks(accelerated)
-        if not is_saved_model:
-            return import_signatures(model, self._signatures, self._kept)
-        # Only a SavedModel's own loader restores its tables, assets and variables.
-        self._kept.append(folder := tempfile.TemporaryDirectory(prefix="graphpass-"))
-        model.save(path := Path(folder.name, "model"))
-        return self._load_saved_model(path, tags)
+        folder = formats.origin_of(model).path if is_stored else None
+        self._kept.append(loading := loaded_functions(model, self._signatures, folder))
+        return loading.__enter__()  # Closed when this object is collected.
 
     def _install_hooks(self, accelerated: Accelerated) -> None:
         def host_token(node: Node) -> str | None:
@@ -98,9 +88,7 @@ class InTensorFlow:
             return None
 
         for graph in dict.fromkeys(node.graph for node in accelerated):
-            here = [node for node in accelerated if node.graph is graph]
-            plugins = {node for node in here if isinstance(accelerated[node], PluginNode)}
-            for island in hooks.islands(graph, set(here) - plugins, plugins):
+            for island in hooks.islands(graph, accelerated):
                 inputs, outputs = hooks.boundary(island)
                 program = Program(graph, inputs, outputs, accelerated, self._services, members=island)
                 unused = [np.empty(0, value.dtype.numpy) for value in outputs]
@@ -125,16 +113,6 @@ class InTensorFlow:
             tf.numpy_function(remembering_errors, [], [])
         self._kept.append(holder)
         return str(holder.get_operations()[-1].get_attr("token").decode())
-
-    def _load_saved_model(self, path: Path, tags: list[str]) -> Mapping[str, Function]:
-        try:
-            loaded = tensorflow.library().saved_model.load(os.fspath(path), tags)
-        except AttributeError as error:
-            raise GraphpassError(
-                f"{error}. If Keras 2 saved it with its optimizer, `graphpass optimize` drops that."
-            ) from error
-        self._kept.append(loaded)
-        return dict(loaded.signatures)
 
 
 def _island_callback(program: Program, services: Services, unused: list[Any]) -> Callable[..., list[Any]]:

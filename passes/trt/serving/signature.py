@@ -8,13 +8,14 @@ import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
 from passes import ops
+from passes.execute.schedule import NeedsTensorFlow
 from passes.ir import DType, Graph, GraphpassError, ShapeAttr, Signature, Value
 from passes.ir.errors import suggestion
 from passes.trt.runtime import Queue
 from passes.trt.serving.cache import Services
 from passes.trt.serving.in_tensorflow import InTensorFlow
 from passes.trt.serving.inputs import InputPort
-from passes.trt.serving.program import Accelerated, NeedsTensorFlow, Program
+from passes.trt.serving.program import Accelerated, Program
 from passes.trt.serving.statistics import Fallback, FallbackError
 
 _ON_HOST = frozenset({np.ndarray})
@@ -105,7 +106,7 @@ class ServedSignature:
             raise GraphpassError(
                 f"signature {self.key!r} needs TensorFlow, as {self.needs_tensorflow}: {_INSTALL_TENSORFLOW}"
             )
-        # There, whatever could not run here is met again, counted and replaced by its native function.
+        # TensorFlow retries the engine, counts the fallback and runs the native function.
         return self._call_on_host(self._call_with_arrays, arrays, on_device)
 
     def _by_key(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,8 +128,8 @@ class ServedSignature:
     def _call_on_host(self, run: Any, arrays: list[Any], on_device: bool) -> dict[str, Any]:
         if not on_device:
             return dict(zip(self.outputs, run(arrays)))
-        with self._queue.job() as job:
-            arrays = job.to_host([job.accept(array) for array in arrays])
+        with self._queue.job() as scope:
+            arrays = scope.to_host([scope.accept(array) for array in arrays])
         results = run(arrays)
         placed = [array if array.dtype == object else self._queue.to_device(array) for array in results]
         return dict(zip(self.outputs, placed))

@@ -234,7 +234,7 @@ def test_islands_never_close_a_cycle():
     near = graph.add("Lgamma", [first])
     far = graph.add("Zeta", [near.output, graph.add("Digamma", [first]).output])
     last = models.add_engine(far.output)
-    found = hooks.islands(graph, {first.node, last.node}, {near, far})
+    found = hooks.islands(graph, {first.node, last.node, near, far})
     assert found == [[first.node, near], [far, last.node]]
 
 
