@@ -13,8 +13,7 @@ _NEUTRAL = {
     **dict.fromkeys(("Mul", "RealDiv", "Div", "FloorDiv", "TruncateDiv", "Pow", "LogicalAnd"), 1),
 }
 _NEUTRAL_FOR_FLOATS = frozenset({*traits.ADD, "Sub", "Mul", "RealDiv", "Div"})
-_ADD = traits.ADD
-_SHIFTED = Op(f"{_ADD}|Sub", "x", Const("first"), name="shift", single_use=True)
+_SHIFTED = Op((*traits.ADD, "Sub"), "x", Const("first"), name="shift", single_use=True)
 _INVOLUTIONS = "Neg|LogicalNot|Invert|Conj"
 _NEVER_NEGATIVE_ZERO = frozenset({"Abs", "Exp", "Sigmoid", "Softmax", "Square", "SquaredDifference"})
 _OPPOSITES = {"Equal": "NotEqual", "Less": "GreaterEqual", "Greater": "LessEqual"}
@@ -70,7 +69,7 @@ def absorb_negation(build: Builder, x: Value, y: Value) -> Outcome:
     return build.op("AddV2" if build.node.op == "Sub" else "Sub", x, y) if x.dtype in _COMMON_TYPES else None
 
 
-@rule(Op(_ADD, Op("Mul", _SHIFTED, Const("factor"), single_use=True), Const("last")))
+@rule(Op(traits.ADD, Op("Mul", _SHIFTED, Const("factor"), single_use=True), Const("last")))
 def combine_integer_terms(
     build: Builder, x: Value, shift: Node, first: Array, factor: Array, last: Array
 ) -> Outcome:

@@ -10,8 +10,6 @@ from passes.manager import Builder, Const, Declined, Either, Op, Outcome, Rule, 
 from passes.ops import traits
 from passes.trt.network.private_ops import NORMALIZE
 
-_ADD = traits.ADD
-
 
 def _mean(of: Op | str) -> Op:
     return Op("Mean", of, Const("axes"), keep_dims=True)
@@ -31,12 +29,12 @@ _VARIANCE = Either(
     _DIFFERENCE,
     Op("Maximum", _DIFFERENCE, Const(equal_to=0)),
 )
-_SHIFTED = Op(_ADD, _VARIANCE, Const("epsilon"))
+_SHIFTED = Op(traits.ADD, _VARIANCE, Const("epsilon"))
 _INVERSE = Op("Rsqrt", _SHIFTED)
 _FACTOR = Either(Op("Mul", _INVERSE, Const("scale"), name="factor"), Op("Rsqrt", _SHIFTED, name="factor"))
 _OFFSET = Either(
     Op("Sub", Const("shift"), Op("Mul", _MEAN, _FACTOR)),
-    Op(_ADD, Op("Mul", Op("Neg", _MEAN), _FACTOR), Const("shift")),
+    Op(traits.ADD, Op("Mul", Op("Neg", _MEAN), _FACTOR), Const("shift")),
     Op("Mul", Op("Neg", _MEAN), _FACTOR),
 )
 
@@ -76,7 +74,7 @@ def _normalize(
 
 @rule(
     Op(
-        f"Mul|BiasAdd|{_ADD}",
+        ("Mul", "BiasAdd", *traits.ADD),
         Op(NORMALIZE, "x", Const("scale"), Const("shift"), name="norm", single_use=True),
         Const("term"),
     )
@@ -93,6 +91,6 @@ def absorb_scale_or_shift(
 RULES = [
     Rule("layer_norm", Op("Mul", _CENTERED, _FACTOR), _normalize),
     Rule("layer_norm", Op("RealDiv", _CENTERED, Op("Sqrt", _SHIFTED)), _normalize),
-    Rule("layer_norm", Op(_ADD, Op("Mul", "x", _FACTOR), _OFFSET), _normalize),
+    Rule("layer_norm", Op(traits.ADD, Op("Mul", "x", _FACTOR), _OFFSET), _normalize),
     absorb_scale_or_shift,
 ]
