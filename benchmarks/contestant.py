@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pkgutil
-import time
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
@@ -11,15 +10,15 @@ import numpy as np
 
 from benchmarks.measure import versions
 from benchmarks.peers.runner import Runner, Task
+from passes.execute.timing import time_calls, timed
 
 _WARM_UP_SECONDS = 0.01
 
 
 def _prepare(factory: str, task: Task) -> tuple[Runner, dict[str, Any]]:
-    start = time.perf_counter()
-    runner = pkgutil.resolve_name(factory)(task)
-    error = max(task.error(np.asarray(runner.calls[mode]())) for mode in ("device", "host"))
-    seconds = round(time.perf_counter() - start, 1)
+    runner, building = timed(lambda: pkgutil.resolve_name(factory)(task))
+    outputs, first_calls = timed(lambda: [np.array(runner.calls[mode]()) for mode in ("device", "host")])
+    error, seconds = max(map(task.error, outputs)), round(building + first_calls, 1)
     return runner, {"error": error, "prepare_seconds": seconds, "versions": versions()}
 
 
@@ -27,14 +26,8 @@ def _time(runner: Runner, repeats: int) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {}
     for mode, call in runner.calls.items():
         # The GPU has just served another process.
-        warm = time.perf_counter() + _WARM_UP_SECONDS
-        while time.perf_counter() < warm:
-            call()
-        times[mode] = []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            call()
-            times[mode].append(1e3 * (time.perf_counter() - start))
+        time_calls(call, seconds=_WARM_UP_SECONDS)
+        times[mode] = [1e3 * seconds for seconds in time_calls(call, calls=repeats).wall]
     return times
 
 
