@@ -8,6 +8,7 @@ import numpy as np
 from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Unsupported, converter, require
@@ -77,8 +78,8 @@ def _choose(
                 raise Unsupported("its branches give lists that are empty or may differ in length")
             return a.holding(leave(a.stacked, b.stacked))
         require(a.shape == b.shape, "its branches give results of different shapes")
-        # TensorRT-RTX 1.4 fails to build this.
-        require(not (is_nested and None in a.shape), "it nests conditionals on tensors of unknown size")
+        if is_nested and workarounds.NESTED_CONDITIONALS.applies:
+            require(None not in a.shape, "it nests conditionals on tensors of unknown size")
         if a.dtype != b.dtype:
             a, b = net.cast(a, np.float32), net.cast(b, np.float32)
         return net.result(net.named(conditional.add_output(net.held(a), net.tensor(b, a.layout))), a.layout)

@@ -9,6 +9,7 @@ import numpy as np
 
 from passes.ir import DType, Node
 from passes.trt.converters.gathering import require_in_range
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.precision import FLOAT32, narrow_type
@@ -83,8 +84,7 @@ def _iterate(net: Net, loop: Any, stacked: Operand) -> Operand:
         return net.result(net.named(loop.add_iterator(net.tensor(x), 0, False)))
 
     element, low = element_of(stacked), narrow_type(net.precision)
-    if stacked.dtype == FLOAT32 != low:
-        # TensorRT-RTX 1.4 fails to build a loop that narrows the rows of a masked input, so narrow it whole.
+    if stacked.dtype == FLOAT32 != low and workarounds.CAST_IN_LOOP.applies:
         element.casts[low] = element_of(net.cast(stacked, low))
     return element
 
