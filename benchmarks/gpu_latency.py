@@ -15,7 +15,7 @@ from benchmarks.measure import write_results
 from benchmarks.peers.runner import Task
 from benchmarks.zoo.catalog import ZOO, select
 from benchmarks.zoo.exported import TOLERANCES, Exported
-from passes.trt.fusions import FUSIONS
+from passes.manager import Pipeline
 
 PEERS = {
     "graphpass": "benchmarks.peers.engines:graphpass",
@@ -70,7 +70,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=25, help="calls in each round")
     parser.add_argument("--layers", action="store_true", help="also record the time of each fused layer")
-    fusions = sorted({each.name for rules in FUSIONS for each in rules})
+    fusions = [each.name for each in Pipeline("engine").definitions()]
     parser.add_argument("--without", choices=fusions, metavar="FUSION", help="leave out one of: %(choices)s")
     parser.add_argument("--jobs", type=int, default=24, help="builds at once; 1 lets XLA tune on an idle GPU")
     parser.add_argument("--timeout", type=float, default=240, help="seconds for each build")

@@ -18,11 +18,11 @@ import numpy as np
 import passes
 from benchmarks.measure import RESULTS, write_results
 from bindings import tensorflow, tensorrt
+from passes.execute.loader import loaded_session
 from passes.ir import Array, Model
 from passes.testing.backend import InterpreterBackend
 from passes.trt.precision.histogram import METHODS
 from passes.trt.runtime import NoGpuError, Queue
-from passes.verify.native import loaded_session
 
 TENSORFLOW, INTERPRETER, GPU = "TensorFlow graph", "networks in the interpreter", "engines on a GPU"
 

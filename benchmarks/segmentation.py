@@ -16,11 +16,10 @@ import passes
 from benchmarks.measure import RESULTS, write_results
 from benchmarks.synthetic import SHAPES, graph_of
 from bindings import tensorrt
-from passes.ir import Value
 from passes.ir.collector import collector_paused
 from passes.trt.engines.shape_ranges import engine_profiles, read_scenarios
-from passes.trt.segmentation.outlining import extract_function, substitute
-from passes.trt.segmentation.search import survey
+from passes.trt.segmentation.search import find_subgraphs
+from passes.trt.segmentation.segments import outline
 from passes.trt.segmentation.support import SupportChecker
 
 
@@ -29,14 +28,11 @@ def measure(shape: str, size: int, excluded: list[str]) -> dict[str, Any]:
     model = passes.load(graph_of(shape, size), inputs=["x", "flag"], outputs=["y"])
     times = [time.process_time()]
     with collector_paused():
-        segments = survey(model, SupportChecker(excluded), 1).segments
+        segments, _ = find_subgraphs(model, SupportChecker(excluded), 1)
         times.append(time.process_time())
         engine_profiles(model, read_scenarios(model, {}), [segment.inputs for segment in segments])
         times.append(time.process_time())
-        functions = [extract_function(each, f"engine_{number}") for number, each in enumerate(segments)]
-        renamed: dict[Value, Value] = {}
-        for segment, function in zip(segments, functions):
-            substitute(segment, function, renamed)
+        outline(model, segments)
         times.append(time.process_time())
     stages = zip(("survey", "shapes", "substitution"), itertools.pairwise(times))
     seconds = {name: round(end - start, 2) for name, (start, end) in stages}

@@ -7,29 +7,36 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+TRT = "tftrt conversion serving plugins runtime engines precision segmentation fusions converters network"
+FORMATS = "model saved_model meta_graph variables graphdef checkpoint files"
 LAYERS = [
     "benchmarks",
     "passes.cli",
     "passes.grappler",
     "passes.testing",
     "passes.bench",
-    "passes.trt",
+    *(f"passes.trt.{name}" for name in TRT.split()),
     "passes.tpu_partition",
     "passes.core",
     "passes.verify",
+    "passes.execute",
     "passes.manager",
-    "passes.formats",
+    *(f"passes.formats.{name}" for name in FORMATS.split()),
     "passes.ops",
     "passes.ir",
     "bindings",
 ]
 BOUND = {"tensorflow", "keras", "tensorrt", "tensorrt_rtx", "cuda"}
-# They only hand out what the layers have.
-FRONT_DOORS = ("passes.__init__", "passes.__main__")
+# These only hand out what the layers in their package have, so each counts as the top layer there.
+FRONT_DOORS = ("passes.trt", "passes.formats", "passes")
 
 
 def layer_of(module):
-    return next((at for at, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}.")), None)
+    """A module or a name in one. Anything else in a package that has a front door is above its folders."""
+    for prefix in (*LAYERS, *FRONT_DOORS):
+        if f"{module}.".startswith(f"{prefix}."):
+            first = next(at for at, layer in enumerate(LAYERS) if f"{layer}.".startswith(f"{prefix}."))
+            return first if prefix in LAYERS else first - 0.5
 
 
 def imports_in(text):
@@ -53,17 +60,16 @@ def is_allowed(module, imported):
     top = imported.partition(".")[0]
     if top in BOUND:
         return not module.startswith("passes.")
-    if top not in ("benchmarks", "bindings", "passes", "tests") or module in FRONT_DOORS:
+    if top not in ("benchmarks", "bindings", "passes", "tests"):
         return True
-    if layer_of(imported) is None:
-        return top == "passes" and module.startswith("benchmarks.")
-    return layer_of(imported) >= layer_of(module)
+    return top != "tests" and layer_of(imported) >= layer_of(module)
 
 
 def test_imports_point_down():
     paths = [path for top in ("benchmarks", "bindings", "passes") for path in ROOT.glob(f"{top}/**/*.py")]
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
-    assert {module for module in modules if layer_of(module) is None} == set(FRONT_DOORS)
+    loose = {module for module in modules if layer_of(module) % 1}
+    assert loose == {"passes.__main__", *(f"{door}.__init__" for door in FRONT_DOORS)}
     pairs = [(module, each) for module, path in modules.items() for each in imports_in(path.read_text())]
     assert [pair for pair in pairs if not is_allowed(*pair)] == []
 
@@ -76,6 +82,9 @@ def test_imports_point_down():
         ("bindings.cuda", "import passes.ir"),
         ("passes.verify.native", "import tensorflow as tf"),
         ("passes.trt.engines.build", "importlib.import_module('tensorrt_rtx')"),
+        ("passes.trt.network.net", "from passes.trt.engines import settings"),
+        ("passes.trt.serving.cache", "from passes.trt import convert"),
+        ("passes.formats.graphdef.reader", "from passes.formats import load"),
         ("passes.cli.run", "from cuda.bindings import driver"),
     ],
 )

@@ -1,7 +1,8 @@
 """public_names.txt is what graphpass promises to keep working: names, signatures, flags and passes.
 
 It has every export of the public modules, and of a class the members that are meant for users. To promise
-more, add the dotted name on a line; `python -m tests.test_public_names` then completes the file.
+more, add the dotted name on a line; `python -m tests.test_public_names` then completes the file. No
+line is ever removed: a function that gains an option gets a second one.
 """
 
 import dataclasses
@@ -12,6 +13,7 @@ import pkgutil
 import typing
 from pathlib import Path
 
+import pytest
 import typer
 
 from passes.cli.app import build_app
@@ -24,6 +26,7 @@ MODULES = [
     "passes.ir",
     "passes.manager",
     "passes.manager.hooks",
+    "passes.ops.traits",
     "passes.testing",
     "passes.trt",
     "passes.trt.plugins",
@@ -113,9 +116,38 @@ def surface():
     return [*python_names(), *flags(), *passes_and_options()]
 
 
+def extends(new, old):
+    """Whether a signature only adds parameters that no call of the old one can notice."""
+    if "(" not in old or new.partition("(")[0] != old.partition("(")[0]:
+        return False
+    now, before = (line.partition("(")[2][:-1].split(", ") for line in (new, old))
+    positional = before[: before.index("*")] if "*" in before else before
+    added = [each for each in now if each not in before and each != "*"]
+    kept = [each for each in now if each in before]
+    return kept == before and now[: len(positional)] == positional and all("=" in each for each in added)
+
+
 def test_the_public_surface_is_what_was_promised():
-    assert set(surface()) == set(promised())
+    now = surface()
+    assert set(now) - set(promised()) == set()
+    assert [old for old in set(promised()) - set(now) if not any(extends(new, old) for new in now)] == []
+
+
+@pytest.mark.parametrize(
+    ("new", "holds"),
+    [
+        ("f(a, b=1, *, c=2, d=3)", True),
+        ("f(a, e=0, b=1, *, c=2)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, b=2, *, c=2)", False),
+    ],
+)
+def test_only_an_optional_parameter_may_be_added(new, holds):
+    assert extends(new, "f(a, b=1, *, c=2)") == holds
 
 
 if __name__ == "__main__":
-    PROMISES.write_text("\n".join(surface()) + "\n")
+    now = surface()
+    # A name that was listed bare has gained its signature.
+    earlier = [old for old in promised() if not any(new.startswith(f"{old}(") for new in now)]
+    PROMISES.write_text("\n".join(dict.fromkeys([*earlier, *now])) + "\n")

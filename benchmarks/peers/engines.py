@@ -9,8 +9,8 @@ import passes
 import passes.trt
 from benchmarks.peers.runner import Runner, Task
 from passes.trt.engines.node import find_engines
+from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
-from passes.trt.fusions import FUSIONS
 from passes.trt.runtime import Engine
 from passes.trt.segmentation.flops import flop_count
 
@@ -45,14 +45,13 @@ def _runner(plan: Any, task: Task, **facts: float) -> Runner:
 
 def convert(task: Task) -> tuple[Any, float]:
     """The plan, and the billions of operations in a call of the model as TensorFlow has it."""
-    for rules in FUSIONS:  # Each contestant has a process of its own.
-        rules[:] = [each for each in rules if each.name != task.without]
+    fusions = passes.Pipeline("engine").remove(task.without) if task.without else "engine"
     model = passes.load(task.model.saved_model)
     shapes = {task.model.info["input"]: [task.inputs.shape]}
-    passes.trt.convert(model, precision="fp16", shapes=shapes, require_full=True)
+    passes.trt.convert(model, precision="fp16", shapes=shapes, require_full=True, fusions=fusions)
     (engine,) = find_engines(model)
     (plan,) = engine.plans
-    nodes = specialize(engine.function, plan.profile, fusions=()).body
+    nodes = specialize(engine.function, plan.profile, EngineSettings(pipeline="")).body
     return plan.read(), round(sum(map(flop_count, nodes)) / 1e9, 2)
 
 

@@ -19,7 +19,7 @@ from passes.execute.timing import Latencies
 from passes.ir import GraphpassError, Model
 from passes.ir.copying import copy_model
 from passes.manager import Pipeline
-from passes.trt.engines.node import dissolve_engines
+from passes.trt.conversion.prepare import dissolve_engines
 from passes.trt.runtime.queue import why_no_gpu
 from passes.verify.comparison import Comparison, compare_results, repeatable_results
 from passes.verify.native import is_saved_model, native

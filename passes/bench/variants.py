@@ -12,11 +12,12 @@ import numpy as np
 from bindings import tensorflow
 from passes import formats
 from passes.bench.worker import peak_megabytes
+from passes.execute.loader import loaded_session
 from passes.execute.timing import Latencies, time_calls, timed, warm_up
 from passes.ir import Array, Model, Signature
 from passes.manager import Pipeline
 from passes.manager.plugins import load_installed_plugins, load_plugin
-from passes.verify.native import as_array, has_objects, loaded_session
+from passes.verify.native import as_array, has_objects
 from passes.verify.subject import Trial
 
 Call = Callable[[], Mapping[str, Any]]

@@ -20,10 +20,11 @@ def optimize(
 ) -> None:
     """Run a pipeline of passes on a model."""
     from passes.cli.rewriting import RewriteCommand, print_passes
+    from passes.manager.hooks import Progress
 
     with terminal.progress() as progress:
         command = RewriteCommand(model, output, reading, options, comparing, progress)
         command.prepare(fix_shapes=True)
-        report = command.pipeline.run(command.model, hooks=command.hooks)
+        report = command.pipeline.run(command.model, hooks=[*command.hooks, Progress(progress)])
         print_passes(report)
         command.finish(report, report.to_json())

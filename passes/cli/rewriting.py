@@ -9,7 +9,6 @@ from passes.cli import terminal
 from passes.cli.destinations import REPORT_FORMATS, check_destinations
 from passes.cli.options import Comparing, Reading, Rewriting
 from passes.cli.source import read_source
-from passes.ir import Model
 from passes.ir.copying import copy_model
 from passes.manager import Hook, Pipeline, Report
 from passes.manager.hooks import CheckStructure, Dump, Reproducer
@@ -53,7 +52,7 @@ class RewriteCommand:
 
             self._verification = Verification(self.source, output, options, comparing, feeds, progress)
 
-        self.hooks: list[Hook] = [_Progress(progress)]
+        self.hooks: list[Hook] = []
         self.hooks += [Dump(options.dump)] if options.dump else []
         self.hooks += [CheckStructure()] if options.check or options.plugin else []
         self.hooks += (
@@ -91,14 +90,6 @@ class RewriteCommand:
             terminal.say(f"wrote {path}")
 
 
-class _Progress(Hook):
-    def __init__(self, progress: Callable[[str], None]) -> None:
-        self._progress = progress
-
-    def before_pass(self, model: Model, name: str) -> None:
-        self._progress(f"running {name}")
-
-
 def print_passes(report: Report) -> None:
     """One row for each pass that changed anything, over all its runs."""
     rows = []
@@ -106,7 +97,15 @@ def print_passes(report: Report) -> None:
         runs = [record for record in report.passes if record.name == name]
         change = sum(record.nodes_after - record.nodes_before for record in runs)
         rewrites = sum(record.fired.total() for record in runs)
-        rows.append((name, len(runs), rewrites, f"{change:+,}", f"{sum(run.seconds for run in runs):.3f}"))
+        rows.append(
+            (
+                name.partition("{")[0],
+                len(runs),
+                rewrites,
+                f"{change:+,}",
+                f"{sum(run.seconds for run in runs):.3f}",
+            )
+        )
     if rows:
         terminal.table(["pass", "runs>", "rewrites>", "nodes>", "seconds>"], rows)
     before, after = report.ops_before.total(), report.ops_after.total()

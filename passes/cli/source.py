@@ -12,12 +12,12 @@ from passes import formats
 from passes.cli import terminal
 from passes.cli.groups import comma_separated
 from passes.cli.options import Reading
-from passes.cli.shapes import ShapeRange, common_dims, parse_shapes
 from passes.formats.files.arrays import read_numpy
 from passes.formats.meta_graph.signatures import NO_SIGNATURE
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
 from passes.ir.shape import format_shape
+from passes.ir.shape_text import ShapeRange, common_dims, parse_shapes
 from passes.ops.inference import infer_node, infer_shapes
 
 _T = TypeVar("_T")

@@ -89,6 +89,9 @@ def trt(
     emit: Annotated[
         Emit, Option(help="tftrt writes TRTEngineOp nodes, for a TensorFlow that still has TF-TRT.")
     ] = Emit.ENGINES,
+    fusions: Annotated[
+        str, Option(metavar="TEXT", help="The passes to run inside each engine, as in engine,my-rule.")
+    ] = "engine",
     plans: Annotated[
         Path | None, Option(metavar="DIR", help="Also write each plan as a plain file, to a new folder.")
     ] = None,
@@ -139,6 +142,7 @@ def trt(
             dry_run=dry_run,
             emit=emit.value,
             pipeline=command.pipeline,
+            fusions=fusions,
             hooks=command.hooks,
             progress=progress,
         )
@@ -213,5 +217,3 @@ def _print_conversion(report: "ConversionReport", why_unbuilt: str | None) -> No
     if quantized := sum(len(engine.int8_nodes) for engine in report.engines):
         ranges = report.table and f"{terminal.counted(report.table.samples, 'sample')}, {report.table.method}"
         terminal.say(f"{terminal.counted(quantized, 'layer')} in INT8 ({ranges or 'ranges from the model'})")
-    for note in report.notes:
-        terminal.say(f"note: {note}")

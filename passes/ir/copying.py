@@ -27,5 +27,5 @@ def copy_model(model: Model) -> Model:
     twin.graph.set_interface(graph.inputs, graph.outputs, graph.targets)
     twin.signatures, twin.endpoints = copy.deepcopy(model.signatures), copy.deepcopy(model.endpoints)
     twin.variables, twin.attachments = dict(model.variables), dict(model.attachments)
-    twin.origin = copy.copy(model.origin)
+    twin.origin, twin.metadata = copy.copy(model.origin), dict(model.metadata)
     return twin

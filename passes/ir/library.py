@@ -68,7 +68,9 @@ def functions_named_in(graph: Graph) -> list[str]:
     for node in graph:
         names += node.callees
         if node.definition is None:
-            texts = [item.decode(errors="replace") for item in node.attrs.values() if type(item) is bytes]
+            texts = [
+                item.decode(errors="backslashreplace") for item in node.attrs.values() if type(item) is bytes
+            ]
             names += [text for text in texts if text in model.functions or text in model.templates]
     return names
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from passes.ir.attrs import decode_attr, functions_named
 from passes.ir.errors import GraphpassError
@@ -48,6 +48,11 @@ class Model:
         self.variables: dict[str, Tensor] = {}
         # Files that travel with the model, such as engine plans, by name. Each is read on demand.
         self.attachments: dict[str, Callable[[], bytes | memoryview]] = {}
+        # What a pass leaves for a later one. It is copied with the model, and never saved.
+        self.metadata: dict[str, Any] = {}
+        # Whether a pass made it for its own use, as `build-engines` copies each segment. It may then hold
+        # ops that TensorFlow lacks.
+        self.is_private = False
         self.origin: Origin | None = None
         self._library_edits = 0
 
@@ -84,6 +89,12 @@ class Model:
         self._library_edits += 1
         if self.templates.pop(name, None) is None:
             self._library_edits += self.functions.pop(name).version
+
+    def rename_function(self, function: Function, name: str) -> None:
+        """The nodes that call it are not updated."""
+        self._library_edits += 1
+        self.functions[name] = self.functions.pop(function.name)
+        function.name = name
 
     def callers(self) -> dict[str, list[Node]]:
         """The nodes that name each function. Walks the whole model."""

@@ -12,11 +12,12 @@ _COLOCATION = b"loc:@"
 _LONGEST_PREFIX = 200
 
 
-def splice(call: Node, function: Function, frames: set[str]) -> list[Node]:
+def splice(call: Node, function: Function, frames: set[str], keeps_names: bool = False) -> list[Node]:
     """Inline a call that fits the function; returns the new nodes, inputs first.
 
     A call starts once all its inputs are there, and ends once all its effects have happened. Where
     that matters, control edges say so. `frames` holds the graph's loop names, and gains the new ones.
+    The new nodes are named after the call, unless it `keeps_names`.
     """
     graph = call.graph
     prefix = f"{call.name}/" if len(call.name) <= _LONGEST_PREFIX else "inlined/"
@@ -41,7 +42,9 @@ def splice(call: Node, function: Function, frames: set[str]) -> list[Node]:
 
     boundary = {*function.argument_nodes, *function.result_nodes, function.control_ret}
     copies = graph.copy_nodes(
-        [node for node in function.sorted_nodes() if node not in boundary], known, prefix
+        [node for node in function.sorted_nodes() if node not in boundary],
+        known,
+        "" if keeps_names else prefix,
     )
     if start is not None:
         for copy in copies.values():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bindings import MissingExtraError
 from passes.ir import GraphpassError, Model
@@ -59,11 +60,13 @@ class _Run:
         for hook in self.hooks:
             hook.before_pass(model, name)
         record, version, start = PassRecord(name, model.node_count), model.version, time.perf_counter()
+        context = Context(model, record, self.hooks, self.report.sections)
         try:
-            step.definition.run(model, Context(model, record, self.hooks), step.options)
-            record.seconds = time.perf_counter() - start
+            step.definition.run(model, context, step.options)
+            inner = [replace(each, within=step.definition.name) for each in context.inner_records]
+            record.seconds = time.perf_counter() - start - sum(each.seconds for each in inner)
             record.nodes_after, record.changed = model.node_count, model.version != version
-            self.report.passes.append(record)
+            self.report.passes += [*inner, record]
             # A hook that checks the result fails the pass.
             for hook in self.hooks:
                 hook.after_pass(model, record)

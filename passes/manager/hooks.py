@@ -1,7 +1,7 @@
 """Hooks for debugging a pipeline."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -77,9 +77,26 @@ class Reproducer(Hook):
         self._before = Model()
 
     def before_pass(self, model: Model, name: str) -> None:
-        self._before = copy_model(model)
+        if not model.is_private:
+            self._before = copy_model(model)
 
     def on_failure(self, model: Model, name: str, error: Exception) -> None:
-        remaining = error.remaining if isinstance(error, PassError) else name
-        command = write_reproducer(self._folder, self._before, remaining, flags=self._flags)
-        error.add_note(f"To reproduce: {command}")
+        # The pass that made a private model fails in turn.
+        if not model.is_private:
+            remaining = error.remaining if isinstance(error, PassError) else name
+            command = write_reproducer(self._folder, self._before, remaining, flags=self._flags)
+            error.add_note(f"To reproduce: {command}")
+
+
+class Progress(Hook):
+    """Tells a callback, in a few words, what is running."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
+
+    def on_progress(self, message: str) -> None:
+        self._tell(message)
+
+    def before_pass(self, model: Model, name: str) -> None:
+        if not model.is_private:
+            self.on_progress(f"running {name.partition('{')[0]}")

@@ -70,9 +70,13 @@ class Pipeline:
         """The opposite of `only_if`."""
         return self._grouped("unless", {"check": check and registry.name_of(check), "has-op": has_op})
 
+    def definitions(self) -> list[registry.PassDefinition]:
+        """Of each pass, in the order of the text."""
+        return [step.definition for step in steps_of(self._items)]
+
     def check_order(self) -> None:
         """Raise unless each pass's `after` and `before` hold. `run` starts with this."""
-        definitions = [step.definition for step in steps_of(self._items)]
+        definitions = self.definitions()
         names = [definition.name for definition in definitions]
         for position, definition in enumerate(definitions):
             for word, others, side in (
@@ -94,7 +98,7 @@ class Pipeline:
         return Pipeline(str(Group.of(keyword, given, self._items)))
 
     def _edited(self, name: str, edit: Callable[[Step], Pipeline]) -> Pipeline:
-        names = {step.definition.name for step in steps_of(self._items)}
+        names = {definition.name for definition in self.definitions()}
         if name not in names:
             raise GraphpassError(f"the pipeline has no pass {name!r}.{suggestion(name, names)}")
 
@@ -114,9 +118,7 @@ def _items_of(part: Any) -> tuple[Item, ...]:
     if isinstance(part, str):
         return resolve(syntax.parse(part))
     is_instance = registry.is_registered(type(part))
-    definition = registry.find(registry.name_of(type(part) if is_instance else part))
-    if not isinstance(definition, registry.PassDefinition):
-        raise GraphpassError(f"{part!r} is not a pass")
+    definition = registry.find_pass(registry.name_of(type(part) if is_instance else part))
     declared = definition.options
     values = {key: getattr(part, key.replace("-", "_")) for key in declared} if is_instance else {}
     chosen = {key: value for key, value in values.items() if value != declared[key].default}

@@ -26,8 +26,8 @@ _T = TypeVar("_T")
 
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
 _KEYWORDS = ("repeat", "if", "unless")
-# Importing these registers their passes. Those of passes.core are found by file name.
-_OTHER_BUILT_INS = ("passes.tpu_partition", "passes.trt.tftrt.restore")
+# Importing these registers their passes, the most used first. Those of passes.core are found by file name.
+_OTHER_BUILT_INS = ("passes.trt.conversion.pipeline", "passes.tpu_partition", "passes.trt.tftrt")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class PassDefinition:
     before: tuple[str, ...] = ()
     # Where it was registered.
     module: str = ""
+    implementation: Any = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def register_pass(
 
     - a function of the model and, if it wants one, a `context`; its keyword-only parameters are options;
     - a dataclass with such a `run` method; its fields are options;
-    - a rule.
+    - a rule; its keyword-only parameters that default to a number, a bool or text are options.
 
     `after` and `before` name passes that must run earlier, or later, in a pipeline that has them.
     """
@@ -73,7 +74,13 @@ def register_pass(
 
     def register(implementation: _T) -> _T:
         _add(
-            dataclasses.replace(_define_pass(name, implementation), after=after, before=before, module=module)
+            dataclasses.replace(
+                _define_pass(name, implementation),
+                after=after,
+                before=before,
+                module=module,
+                implementation=implementation,
+            )
         )
         _implementations.append((implementation, name))
         return implementation
@@ -102,10 +109,7 @@ def register_condition(name: str) -> Callable[[Callable[[Model], bool]], Callabl
 
 def _define_pass(name: str, implementation: Any) -> PassDefinition:
     if isinstance(implementation, Rule):
-        doc = inspect.getdoc(implementation.function) or ""
-        return PassDefinition(
-            name, doc, {}, lambda model, context, _: apply_rules(model, [implementation], context)
-        )
+        return _define_rule(name, implementation)
 
     is_class = inspect.isclass(implementation)
     hints = typing.get_type_hints(implementation)
@@ -121,19 +125,45 @@ def _define_pass(name: str, implementation: Any) -> PassDefinition:
     )
 
     def run(model: Model, context: Context, chosen: Mapping[str, Any]) -> None:
-        keywords = {key.replace("-", "_"): value for key, value in chosen.items()}
+        keywords = _keywords(chosen)
         bound = implementation(**keywords).run if is_class else functools.partial(implementation, **keywords)
         bound(model, **({"context": context} if wants_context else {}))
 
     return PassDefinition(name, inspect.getdoc(implementation) or "", options, run)
 
 
+def _define_rule(name: str, rule: Rule) -> PassDefinition:
+    options = {
+        parameter.name.replace("_", "-"): Option(type(parameter.default), parameter.default)
+        for parameter in inspect.signature(rule.function).parameters.values()
+        if parameter.kind is parameter.KEYWORD_ONLY and type(parameter.default) in (bool, int, float, str)
+    }
+
+    def run(model: Model, context: Context, chosen: Mapping[str, Any]) -> None:
+        apply_rules(model, [rule.bind(**_keywords(chosen))], context)
+
+    return PassDefinition(name, inspect.getdoc(rule.function) or "", options, run)
+
+
+def _keywords(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in options.items()}
+
+
 def find(name: str) -> PassDefinition | PipelineDefinition:
     if name not in _definitions and name in _core_modules():
         importlib.import_module(_core_modules()[name])
+    for module in _OTHER_BUILT_INS:
+        if name not in _definitions:
+            importlib.import_module(module)
     if name not in _definitions and name not in all_definitions():
         raise GraphpassError(f"there is no pass or pipeline {name!r}.{suggestion(name, _definitions)}")
     return _definitions[name]
+
+
+def find_pass(name: str) -> PassDefinition:
+    if not isinstance(definition := find(name), PassDefinition):
+        raise GraphpassError(f"{name!r} is a pipeline, not a pass")
+    return definition
 
 
 def find_condition(name: str) -> Callable[[Model], bool]:

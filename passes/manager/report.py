@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passes.ir import Function, Model
-from passes.manager.context import PassRecord
+from passes.manager.context import PassRecord, Section
 
 FORMAT_VERSION = 1
 
@@ -23,6 +23,7 @@ class Report:
     ops_before: Counter[str]
     ops_after: Counter[str] = field(default_factory=Counter)
     passes: list[PassRecord] = field(default_factory=list)
+    sections: dict[type, Section] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
@@ -47,5 +48,6 @@ class Report:
             "ops_before": dict(self.ops_before.most_common()),
             "ops_after": dict(self.ops_after.most_common()),
             "passes": [record.to_json() for record in self.passes],
+            **{key: value for each in self.sections.values() for key, value in each.to_json().items()},
             "notes": self.notes,
         }

@@ -47,7 +47,7 @@ def cluster_name(node: Node) -> str | None:
 
 
 def text_of(attr: object) -> str:
-    return attr.decode(errors="replace") if isinstance(attr, bytes) else str(attr)
+    return attr.decode(errors="backslashreplace") if isinstance(attr, bytes) else str(attr)
 
 
 def bytes_of(attr: object) -> bytes:

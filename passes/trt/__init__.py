@@ -12,20 +12,34 @@ if TYPE_CHECKING:
     from passes.trt.network.net import Net
     from passes.trt.network.operand import Operand
     from passes.trt.network.registry import Arithmetic, Unsupported, converter
+    from passes.trt.segmentation.segments import Segment, segments
     from passes.trt.serving import load
 
 _HOMES = {
     "Arithmetic": "network.registry",
     "Net": "network.net",
     "Operand": "network.operand",
+    "Segment": "segmentation.segments",
     "Unsupported": "network.registry",
     "convert": "conversion.convert",
     "converter": "network.registry",
     "load": "serving",
     "save_plans": "engines.plan_files",
+    "segments": "segmentation.segments",
 }
 
-__all__ = ["Arithmetic", "Net", "Operand", "Unsupported", "convert", "converter", "load", "save_plans"]
+__all__ = [
+    "Arithmetic",
+    "Net",
+    "Operand",
+    "Segment",
+    "Unsupported",
+    "convert",
+    "converter",
+    "load",
+    "save_plans",
+    "segments",
+]
 
 
 def __getattr__(name: str) -> Any:

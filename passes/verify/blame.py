@@ -129,7 +129,7 @@ class _History(Hook):
         self.names: list[str] = []
 
     def after_pass(self, model: Model, record: PassRecord) -> None:
-        if record.changed:
+        if record.changed and not model.is_private:
             self.states.append(copy_model(model))
             self.names.append(record.name)
 

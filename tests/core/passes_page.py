@@ -37,6 +37,12 @@ def reference():
     guides = {
         name: guide for name in left for home, guide in GUIDES.items() if left[name].module.startswith(home)
     }
+    for title, home in (
+        ("Conversion to TensorRT", "passes.trt.conversion"),
+        ("Fusions", "passes.trt.fusions"),
+    ):
+        names = [name for name, each in left.items() if each.module.startswith(home)]
+        parts += [f"## {title}", *(section(left.pop(name)) for name in names)]
     parts += ["## Opt-in passes", *(section(each) for name, each in left.items() if name not in guides)]
     parts += ["## TPU and TF-TRT passes", *(section(left[name], guide) for name, guide in guides.items())]
     return "\n" + "\n\n".join(parts) + "\n"

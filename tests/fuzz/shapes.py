@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from passes.cli.shapes import parse_shapes
+from passes.ir.shape_text import parse_shapes
 from tests.fuzz.target import Target, may_refuse, spliced
 
 _SAMPLES = ["image=1x224x224x3", "in:0=1,3:4, 3:8,3", "a=[?, -1, None,]", "scalar"]

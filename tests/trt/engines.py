@@ -12,7 +12,7 @@ from passes.trt.engines.node import find_engines
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
 from passes.trt.network.private_ops import BIASED
-from passes.trt.segmentation.outlining import Segment, extract_function
+from passes.trt.segmentation.outlining import Subgraph, extract_function
 from tests.graphs import assert_same
 
 
@@ -38,7 +38,7 @@ class WholeEngine:
         passes.Pipeline.parse(pipeline).run(model)
         passes.ops.infer_shapes(model.graph)
         nodes = [node for node in model.graph.sorted_nodes() if node.op not in ("Const", "Placeholder")]
-        segment = Segment.of(nodes)
+        segment = Subgraph.of(nodes)
         settings = EngineSettings(precision, **settings)
         self.function = specialize(extract_function(segment, "engine"), None, settings=settings)
         self.ops = Counter(node.op for node in self.function.body)

@@ -124,7 +124,7 @@ def unsorted_segment_sum(node: Node, data: Array, ids: Array, count: Array) -> A
 
 
 @shape_rule(
-    *(f"Segment{kind}" for kind in ("Sum", "Prod", "Min", "Max", "Mean")),
+    *(f"Subgraph{kind}" for kind in ("Sum", "Prod", "Min", "Max", "Mean")),
     *(f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")),
 )
 def segment_shape(node: Node) -> PartialShape:

@@ -1,37 +1,26 @@
-"""Converting a model: optimize it, segment it, build each segment, and put the engines in."""
+"""`passes.trt.convert`, which turns its arguments into a pipeline and runs that."""
 
-import time
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
-from bindings import tensorrt, tensorrt_int8
-from passes.ir import Function, Graph, GraphpassError, Model, Node, Value
-from passes.ir.collector import collector_paused
-from passes.manager import Hook, Pipeline
-from passes.ops.tftrt import uses_tftrt
-from passes.trt.conversion.report import (
-    ConversionReport,
-    EngineReport,
-    by_reason,
-    describe_engine,
-    describe_profile,
-)
-from passes.trt.engines.build import BuildFailure, build_network, build_plan
-from passes.trt.engines.node import dissolve_engines, write_engine
-from passes.trt.engines.settings import PRECISIONS, EngineSettings, Profile
-from passes.trt.engines.shape_ranges import Profiles, declare_ranks, engine_profiles, read_scenarios
-from passes.trt.precision.choices import Choices, choose
-from passes.trt.precision.markers import simulate_int8
-from passes.trt.precision.request import CalibrationRequest, Samples, TableSource
-from passes.trt.segmentation.digest import segment_digest
-from passes.trt.segmentation.flops import flop_count
-from passes.trt.segmentation.outlining import Segment, extract_function, substitute
-from passes.trt.segmentation.search import survey
-from passes.trt.segmentation.support import SupportChecker
-from passes.trt.tftrt import emit as tftrt
+from bindings import tensorrt
+from passes.ir import GraphpassError, Model
+from passes.manager import Hook, Pipeline, registry
+from passes.manager.hooks import Progress
+from passes.manager.syntax import format_options
+from passes.ops.quantization import QUANTIZING_OPS
+from passes.trt.conversion.choose_precision import SAMPLES
+from passes.trt.conversion.pipeline import LOWERINGS, check_tftrt_precision
+from passes.trt.conversion.report import ConversionReport
+from passes.trt.engines.shape_ranges import format_scenarios, read_scenarios
+from passes.trt.precision.choices import TABLE
+from passes.trt.precision.histogram import METHODS
+from passes.trt.precision.samples import Samples, open_samples
+from passes.trt.precision.table import CalibrationTable, read_table
+from passes.trt.segmentation.segments import PRECISIONS
 
-_FIRST_USE = "built on first use"
+TableSource = str | os.PathLike[str] | CalibrationTable
 
 
 def convert(
@@ -53,6 +42,7 @@ def convert(
     dry_run: bool = False,
     emit: str = "engines",
     pipeline: str | Pipeline = "default",
+    fusions: str | Pipeline = "engine",
     hooks: Sequence[Hook] = (),
     progress: Callable[[str], None] = lambda message: None,
 ) -> ConversionReport:
@@ -62,166 +52,120 @@ def convert(
     `(min, opt, max)` one for that range. `exclude_nodes` takes shell patterns. `workspace_bytes` is shared
     among the engines. `require_full` makes any op left to TensorFlow an error. `dry_run` stops before
     building, so the model is optimized but gets no engines. `emit="tftrt"` writes TRTEngineOp nodes, whose
-    engines TF-TRT builds on first use.
+    engines TF-TRT builds on first use. `fusions` runs on a private copy of each segment.
 
     `samples` is a folder of .npz files or an iterable of batches, read once. They show which layers would
     overflow 16 bits, and give INT8 its ranges by the `calibration` "max", "percentile" (the default, at
     `percentile` 99.99) or "entropy". The report's `table` can be saved, and given in their place. With
     `simulate`, the model gets no engines but rounds its products' operands to INT8 in plain TensorFlow.
     """
-    precision = precision.lower()
-    if precision not in PRECISIONS:
-        raise GraphpassError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-    for_tftrt = tftrt.is_asked_for(emit, precision)
-    _check_options(precision, for_tftrt, simulate, samples is not None or table is not None, workspace_bytes)
-    exclude_ops, exclude_nodes = ([x] if isinstance(x, str) else x for x in (exclude_ops, exclude_nodes))
-    request = CalibrationRequest(model, precision, samples, table, calibration, percentile)
-    version = tensorrt.version()
-    scenarios = read_scenarios(model, shapes or {})
-    declare_ranks(model, scenarios)
-    dissolve_engines(model)
-    report = ConversionReport(_preparation(model, pipeline).run(model, hooks=hooks), version)
-    report.notes += _idle_exclusions(model, exclude_ops, exclude_nodes)
-    if not tf32 and tensorrt.may_insist_on_tf32():
-        report.notes.append("TensorRT-RTX may use TF32 although it is turned off, as 1.4 does on an H200")
-    report.table = request.table(progress)
-
-    progress("segmenting")
-    with collector_paused():
-        checker = SupportChecker(exclude_ops, exclude_nodes, tftrt.require_convertible if for_tftrt else None)
-        found = survey(model, checker, 1 if require_full else min_segment_size)
-        all_profiles = engine_profiles(model, scenarios, [segment.inputs for segment in found.segments])
-        work = [sum(map(flop_count, segment.nodes)) for segment in found.segments]
-        total_work = sum(work) + sum(flop_count(node) for node in found.native if not node.callees)
-    if require_full:
-        _require_nothing_native(found.native)
-
-    share = None if workspace_bytes is None else workspace_bytes // max(len(found.segments), 1)
-    common, builds = EngineSettings(precision, share, tf32), not (dry_run or simulate)
-    refusal = (lambda kind: None) if simulate else tensorrt_int8.refusal
-    built: list[tuple[Segment, Function, EngineSettings, list[tuple[Profile, Any]]]] = []
-    for index, (segment, profiles) in enumerate(zip(found.segments, all_profiles)):
-        progress(f"building engine {index + 1} of {len(found.segments)} ({len(segment.nodes)} nodes)")
-        function = extract_function(segment, f"graphpass_engine_{len(built)}")
-        _add_digest_to_name(function)
-        engine = describe_engine(segment, function, precision, work[index] / max(total_work, 1))
-        choices = choose(segment.nodes, precision, report.table, refusal)
-        wanted = Profiles((), False) if for_tftrt else profiles
-        try:
-            settings, plans = _build_as_chosen(function, common, choices, wanted, engine, not builds)
-        except BuildFailure as failure:
-            model.remove_function(function.name)
-            found.native.update(dict.fromkeys(segment.nodes, f"its engine failed to build: {failure}"))
-        else:
-            built.append((segment, function, settings, plans))
-            report.engines.append(engine)
-    if require_full:
-        _require_nothing_native(found.native)
-    report.unconverted = by_reason(found.native)
-    if precision == "int8" and not any(engine.int8_nodes for engine in report.engines):
-        report.notes.append("no layer is INT8")
-
-    renamed: dict[Value, Value] = {}
-    limits: dict[Graph, dict[str, float]] = {}
-    for (segment, function, settings, plans), engine in zip(built, report.engines):
-        if not builds:
-            model.remove_function(function.name)
-            limits.setdefault(segment.nodes[0].graph, {}).update(settings.ranges)
-        elif for_tftrt:
-            engine.name = tftrt.write_tftrt_node(substitute(segment, function, renamed), settings)
-        else:
-            write_engine(substitute(segment, function, renamed), settings, plans, version)
-    for graph in limits if simulate else ():
-        simulate_int8(graph, limits[graph])
-    return report
-
-
-def _check_options(
-    precision: str, for_tftrt: bool, simulate: bool, calibrates: bool, workspace_bytes: int | None
-) -> None:
-    if simulate and precision != "int8":
-        raise GraphpassError(f"only the precision int8 can be simulated, not {precision}")
-    if for_tftrt and (simulate or calibrates):
-        raise GraphpassError(
-            "TF-TRT chooses its own precisions: it takes no samples or table, and no simulation"
+    precision, for_tftrt = precision.lower(), emit == "tftrt"
+    _check_request(precision, emit, simulate, samples is not None or table is not None)
+    calibrate = _calibration(model, precision, samples, table, calibration, percentile)
+    tensorrt.library()  # If it is missing, say so before any long work.
+    ranges = format_scenarios(read_scenarios(model, shapes or {}))
+    exclude_ops, exclude_nodes = (
+        (x,) if isinstance(x, str) else tuple(x) for x in (exclude_ops, exclude_nodes)
+    )
+    outline = _step(
+        "outline-segments",
+        min_size=1 if require_full else min_segment_size,
+        exclude_ops=exclude_ops,
+        exclude_nodes=exclude_nodes,
+        for_tftrt=for_tftrt,
+    )
+    if simulate:
+        last = _step("simulate-int8", require_full=require_full)
+    elif for_tftrt and not dry_run:
+        last = _step("emit-tftrt", workspace_bytes=workspace_bytes, require_full=require_full)
+    else:
+        last = _step(
+            "build-engines",
+            shapes=ranges,
+            fusions=str(fusions),
+            workspace_bytes=workspace_bytes,
+            tf32=tf32,
+            require_full=require_full,
+            dry_run=dry_run,
         )
-    if workspace_bytes is not None and workspace_bytes < 0:
-        raise GraphpassError(f"the workspace cannot be {workspace_bytes} bytes")
-
-
-def _add_digest_to_name(function: Function) -> None:
-    """TensorFlow refuses to import two graphs that have different functions of one name."""
-    functions, name = function.model.functions, f"{function.name}_{segment_digest(function)[:8]}"
-    if name not in functions:
-        functions[name] = functions.pop(function.name)
-        function.name = name
-
-
-def _idle_exclusions(model: Model, ops: Collection[str], patterns: Collection[str]) -> list[str]:
-    """A mistyped name, or one that the pipeline has folded away, must not pass in silence."""
-    nodes = [node for graph in model.graphs for node in graph] if ops or patterns else []
-    present = {node.op for node in nodes}
-    idle = [op for op in ops if op not in present]
-    idle += [each for each in patterns if not any(fnmatchcase(node.name, each) for node in nodes)]
-    return [f"excluding {name!r} has no effect: nothing in the optimized model matches it" for name in idle]
-
-
-def _preparation(model: Model, pipeline: str | Pipeline) -> Pipeline:
-    from passes.tpu_partition import uses_tpu
-
-    steps = ["restore-tftrt"] if uses_tftrt(model) else []
-    steps += ["lower-tpu"] if uses_tpu(model) else []
-    return Pipeline.parse(",".join(filter(None, [*steps, str(pipeline)])))
-
-
-def _build_as_chosen(
-    function: Function,
-    common: EngineSettings,
-    choices: Choices,
-    wanted: Profiles,
-    engine: EngineReport,
-    dry_run: bool,
-) -> tuple[EngineSettings, list[tuple[Profile, Any]]]:
-    """An engine that fails to build in INT8 is still worth having in FP16."""
+    whole = Pipeline(
+        *(name for name, _, is_needed in LOWERINGS if is_needed(model)),
+        _step("declare-ranks", shapes=ranges) if ranges else "",
+        pipeline,
+        calibrate,
+        outline,
+        _step("choose-precision", precision=precision, any_int8=simulate),
+        last,
+    )
     try:
-        plans = _build(function, settings := choices.applied_to(common), wanted, engine, dry_run)
-    except BuildFailure as failure:
-        if not choices.limits:
-            raise
-        choices.give_up_int8(f"its engine failed to build in INT8: {failure}")
-        plans = _build(function, settings := choices.applied_to(common), wanted, engine, dry_run)
-    engine.precision, engine.workspace_bytes = settings.precision, settings.workspace_bytes
-    engine.int8_nodes, engine.kept = [name for name, _ in settings.ranges], choices.described()
-    return settings, plans
+        return ConversionReport.of(whole.run(model, hooks=[*hooks, Progress(progress)]))
+    finally:
+        for key in (SAMPLES, TABLE):
+            model.metadata.pop(key, None)
 
 
-def _build(
-    function: Function, settings: EngineSettings, wanted: Profiles, engine: EngineReport, dry_run: bool
-) -> list[tuple[Profile, Any]]:
-    """The plans for an engine, which its report is told about."""
-    start = time.perf_counter()
-    profiles, plans, first_use = wanted.profiles, [], _FIRST_USE
-    try:
-        plans = (
-            [] if dry_run else [(profile, build_plan(function, settings, profile)) for profile in profiles]
-        )
-    except BuildFailure as failure:
-        # A guessed batch may be one that the model cannot take.
-        if not wanted.is_guess or settings.ranges:
-            raise
-        profiles, first_use = (), f"{_FIRST_USE}, as the default profile failed: {failure}"
-    if not plans:
-        build_network(function, settings, profiles[0] if profiles else None)
-    engine.shapes = [describe_profile(profile, wanted.is_guess) for profile in profiles] or [first_use]
-    engine.plan_bytes = sum(memoryview(plan).nbytes for _, plan in plans)
-    engine.build_seconds = time.perf_counter() - start
-    return plans
+def _step(name: str, **options: Any) -> str:
+    """A pass as text, with only the options that differ from its defaults."""
+    declared = registry.find_pass(name).options
+    given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
+    return name + format_options(
+        {key: value for key, value in given.items() if value != declared[key].default}
+    )
 
 
-def _require_nothing_native(native: Mapping[Node, str]) -> None:
-    if native:
-        lines = [
-            f"  {each.op} ({len(each.nodes)}, such as {each.nodes[0]!r}): {each.reason}"
-            for each in by_reason(native)
-        ]
-        raise GraphpassError("\n".join(["full conversion was required, but these ops stay native:", *lines]))
+def _refuse_first(*checks: tuple[bool, str]) -> None:
+    for is_wrong, message in checks:
+        if is_wrong:
+            raise GraphpassError(message)
+
+
+def _check_request(precision: str, emit: str, simulate: bool, calibrates: bool) -> None:
+    _refuse_first(
+        (
+            precision not in PRECISIONS,
+            f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}",
+        ),
+        (emit not in ("engines", "tftrt"), f"emit must be 'engines' or 'tftrt', not {emit!r}"),
+    )
+    if emit == "tftrt":
+        check_tftrt_precision(precision)
+    _refuse_first(
+        (simulate and precision != "int8", f"only the precision int8 can be simulated, not {precision}"),
+        (emit == "tftrt" and calibrates, "TF-TRT chooses its own precisions: it takes no samples or table"),
+    )
+
+
+def _calibration(
+    model: Model,
+    precision: str,
+    samples: Samples | None,
+    table: TableSource | None,
+    method: str | None,
+    percentile: float | None,
+) -> str:
+    """The text of the pass `calibrate`, if it is needed. What text cannot name goes into the model."""
+    chosen, is_informed = (method or "percentile").lower(), samples is not None or table is not None
+    is_trained = any(graph.find(*QUANTIZING_OPS) for graph in model.graphs) if precision == "int8" else False
+    _refuse_first(
+        (chosen not in METHODS, f"calibration must be one of {', '.join(METHODS)}, not {method!r}"),
+        (samples is not None and table is not None, "give samples or a calibration table, not both"),
+        (is_informed and precision == "fp32", "samples and tables serve fp16, bf16 and int8, not fp32"),
+        (
+            precision == "int8" and not is_informed and not is_trained,
+            "int8 needs the ranges of the model's tensors: give samples or a calibration table",
+        ),
+        (samples is None and (method, percentile) != (None, None), "a calibration method needs samples"),
+        (percentile is not None and chosen != "percentile", f"calibration by {chosen} takes no percentile"),
+    )
+    paths: dict[str, str] = {}
+    for option, key, given in (("samples", SAMPLES, samples), ("table", TABLE, table)):
+        if isinstance(given, str | os.PathLike):
+            paths[option] = os.fspath(given)
+        elif given is not None:
+            model.metadata[key] = given
+    # A bad path is refused before the optimizer runs.
+    if samples is not None:
+        open_samples(samples)
+    if "table" in paths:
+        read_table(paths["table"])
+    return _step("calibrate", **paths, method=chosen, percentile=percentile) if is_informed else ""

@@ -1,15 +1,17 @@
 """What a conversion did, and what it left to TensorFlow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from passes.ir import Function, Node
+from bindings import tensorrt
+from passes.ir import Node
 from passes.ir.shape import format_shape
 from passes.manager import Report
 from passes.trt.engines.settings import Profile
+from passes.trt.engines.shape_ranges import format_range
 from passes.trt.precision.table import CalibrationTable
-from passes.trt.segmentation.outlining import Segment
+from passes.trt.segmentation.segments import Segment, original_name
 
 
 @dataclass(frozen=True)
@@ -60,45 +62,65 @@ class Unconverted:
 
 
 @dataclass
-class ConversionReport:
-    # The passes that ran first.
-    pipeline: Report
-    tensorrt: str
+class ConversionSection:
+    """What the passes of a conversion add to a pipeline's report."""
+
+    tensorrt: str = field(default_factory=lambda: tensorrt.version())
     engines: list[EngineReport] = field(default_factory=list)
     unconverted: list[Unconverted] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     # What the samples showed, or the table that was given in their place.
     table: CalibrationTable | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **self.pipeline.to_json(),
             "tensorrt": self.tensorrt,
             "engines": [asdict(engine) for engine in self.engines],
             "unconverted": [asdict(entry) for entry in self.unconverted],
             "calibration": self.table and {"method": self.table.method, "samples": self.table.samples},
-            "notes": [*self.pipeline.notes, *self.notes],
         }
 
 
-def describe_profile(profile: Profile, is_guess: bool) -> str:
-    def text(dims: Sequence[int]) -> str:
-        return "x".join(map(str, dims)) or "scalar"
+@dataclass(kw_only=True)
+class ConversionReport(ConversionSection):
+    # Every pass that ran.
+    pipeline: Report
+    # Those of the conversion's own passes; `pipeline.notes` also has the optimizer's.
+    notes: list[str]
 
-    inputs = ", ".join(text(each[0]) if each[0] == each[2] else ":".join(map(text, each)) for each in profile)
+    @classmethod
+    def of(cls, report: Report) -> "ConversionReport":
+        names = [record.name.partition("{")[0] for record in report.passes]
+        own = report.passes[names.index("outline-segments") :]
+        notes = [note for record in own for note in record.notes]
+        return cls(**vars(report.sections[ConversionSection]), pipeline=report, notes=notes)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.pipeline.to_json() | super().to_json()
+
+
+def describe_profile(profile: Profile, is_guess: bool) -> str:
+    inputs = ", ".join(map(format_range, profile))
     kind = "static" if all(low == high for low, _, high in profile) else "profile"
     return f"{'default ' if is_guess else ''}{kind} {inputs}"
 
 
-def describe_engine(segment: Segment, function: Function, precision: str, share: float) -> EngineReport:
+def describe_engine(segment: Segment, share: float) -> EngineReport:
+    call = segment.call
     inputs, outputs = (
-        [Port(value.name, str(value.dtype), format_shape(value.shape)) for value in side]
-        for side in (segment.inputs, segment.outputs)
+        [Port(original_name(value), str(value.dtype), format_shape(value.shape)) for value in side]
+        for side in (call.inputs, call.outputs)
     )
     nodes = [node.name for node in segment.nodes]
     return EngineReport(
-        function.name, segment.nodes[0].graph.name, precision, nodes, inputs, outputs, [], share
+        call.name, call.graph.name, segment.precision or "fp32", nodes, inputs, outputs, [], share
     )
+
+
+def describe_kept(kept: Mapping[str, tuple[str, str]]) -> list[Kept]:
+    entries: dict[tuple[str, str], Kept] = {}
+    for name, key in kept.items():
+        entries.setdefault(key, Kept(*key, [])).nodes.append(name)
+    return list(entries.values())
 
 
 def by_reason(native: Mapping[Node, str]) -> list[Unconverted]:

@@ -5,6 +5,7 @@ from typing import Any
 from bindings import tensorrt
 from passes.ir import Function, GraphpassError
 from passes.ir.collector import collector_paused
+from passes.manager import Context
 from passes.trt.engines.settings import EngineSettings, Profile
 from passes.trt.engines.specialize import specialize
 from passes.trt.network.net import Net
@@ -16,13 +17,15 @@ class BuildFailure(GraphpassError):
     """A segment cannot become an engine for these shapes."""
 
 
-def build_network(function: Function, settings: EngineSettings, profile: Profile | None) -> tensorrt.Network:
+def build_network(
+    function: Function, settings: EngineSettings, profile: Profile | None, context: Context | None = None
+) -> tensorrt.Network:
     """Its tensors are `input_0`... and `output_0`..., with the function's types.
 
     With no profile, the sizes that the function leaves unknown stay so.
     """
     with collector_paused():
-        return translate(specialize(function, profile, settings=settings), settings)
+        return translate(specialize(function, profile, settings, context), settings)
 
 
 def translate(specialized: Function, settings: EngineSettings) -> tensorrt.Network:
@@ -41,9 +44,11 @@ def translate(specialized: Function, settings: EngineSettings) -> tensorrt.Netwo
     return net.network
 
 
-def build_plan(function: Function, settings: EngineSettings, profile: Profile) -> Any:
+def build_plan(
+    function: Function, settings: EngineSettings, profile: Profile, context: Context | None = None
+) -> Any:
     """The serialized engine, as a buffer."""
-    return compile_network(build_network(function, settings, profile), settings, profile)
+    return compile_network(build_network(function, settings, profile, context), settings, profile)
 
 
 def compile_network(network: tensorrt.Network, settings: EngineSettings, profile: Profile) -> Any:

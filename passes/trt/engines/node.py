@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passes.formats.graphdef import attachments
-from passes.ir import Function, FunctionRef, GraphpassError, Model, Node
+from passes.ir import Function, GraphpassError, Model, Node
 from passes.ir.errors import check_version
 from passes.trt.engines.settings import EngineSettings, Profile
 
@@ -99,14 +99,3 @@ def write_engine(
     node.set_attr(ENGINE_ATTR, json.dumps(stored, separators=(",", ":")).encode())
     node.set_attr(attachments.NAMES_ATTR, [str(record["file"]).encode() for record in records])
     return read_engine(node)
-
-
-def dissolve_engines(model: Model) -> None:
-    """Turn every engine back into an ordinary call, which inlining then removes."""
-    for graph in model.graphs:
-        for node in filter(is_engine, graph):
-            node.remove_attr(ENGINE_ATTR)
-            node.remove_attr(attachments.NAMES_ATTR)
-            callee = node.attrs.get("f")
-            if isinstance(callee, FunctionRef) and callee.name in model.functions:
-                model.functions[callee.name].attrs.pop("_noinline", None)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+from passes.trt.segmentation.segments import PRECISIONS
 
 Dims: TypeAlias = tuple[int, ...]
 # The smallest, the most common and the largest shape of a tensor.
@@ -26,6 +26,8 @@ class EngineSettings:
     fp32_nodes: tuple[str, ...] = ()
     # For INT8: products of the function, by node name, each with the magnitude of its input that maps to 127.
     ranges: tuple[tuple[str, float], ...] = ()
+    # The text of the fusions. The first release stored none.
+    pipeline: str = "engine"
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -41,4 +43,5 @@ class EngineSettings:
             tf32=bool(fields["tf32"]),
             fp32_nodes=tuple(map(str, fields["fp32_nodes"])),
             ranges=tuple((str(name), float(limit)) for name, limit in fields["ranges"]),
+            pipeline=str(fields.get("pipeline", cls.pipeline)),
         )

@@ -1,15 +1,16 @@
 """From the shapes that a user names for a model's inputs to the profiles of its engines."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from passes.formats.model.interface import inputs_named
-from passes.ir import Function, Graph, GraphpassError, Model, Node, Shape, ShapeAttr, Value
-from passes.ir.semantics import CALL, PLACEHOLDER
+from passes.ir import Function, Graph, GraphpassError, Model, Node, Shape, Value
+from passes.ir.library import called_function
 from passes.ir.shape import fits, format_shape, static
+from passes.ir.shape_text import parse_shapes
 from passes.ops.inference import infer_node, infer_shapes
 from passes.trt.engines.settings import Dims, Profile, ShapeRange
 
@@ -45,13 +46,24 @@ def read_scenarios(model: Model, shapes: Mapping[str, Sequence[Any]]) -> list[Sc
     return [{name: ranges[index % len(ranges)] for name, ranges in listed.items()} for index in range(count)]
 
 
-def declare_ranks(model: Model, scenarios: Sequence[Scenario]) -> None:
-    """Give placeholders of unknown rank the rank of their shapes, without which nothing converts."""
-    for name in scenarios[0]:
-        value = model.graph.value(name)
-        ranks = {len(scenario[name][0]) for scenario in scenarios}
-        if value.shape is None and value.node.op in PLACEHOLDER and len(ranks) == 1:
-            value.node.set_attr("shape", ShapeAttr((None,) * ranks.pop()))
+def parse_scenarios(model: Model, texts: Iterable[str]) -> list[Scenario]:
+    """From shapes written as for `--shape`."""
+    shapes = {
+        name: [each if len(each) > 1 else each[0] for each in ranges]
+        for name, ranges in parse_shapes(texts).items()
+    }
+    if "" in shapes and len(model.graph.inputs) == 1:
+        shapes[model.graph.inputs[0]] = shapes.pop("")
+    return read_scenarios(model, shapes)
+
+
+def format_scenarios(scenarios: Iterable[Scenario]) -> tuple[str, ...]:
+    return tuple(f"{name}={format_range(each)}" for scenario in scenarios for name, each in scenario.items())
+
+
+def format_range(shape_range: ShapeRange) -> str:
+    low, _, high = shape_range
+    return ":".join("x".join(map(str, dims)) or "scalar" for dims in ([low] if low == high else shape_range))
 
 
 def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> ShapeRange:
@@ -137,13 +149,18 @@ def _trace_ranges(
 def _trace(model: Model, given: Mapping[Value, Dims], wanted: Collection[Value]) -> dict[Value, Dims]:
     """Infer shapes as if some were fixed, into the functions that are called, then put everything back."""
     found: dict[Value, Dims] = {}
-    pending: list[tuple[Graph, Mapping[Value, Shape]]] = [(model.graph, given)]
     entered = {model.graph.name}
-    for graph, fixed in pending:
+
+    def trace(graph: Graph, fixed: dict[Value, Shape]) -> list[Dims | None]:
         infer_shapes(graph)
         for node in graph.sorted_nodes():
             if node.is_stale:
                 infer_node(node)
+            callee = called_function(node)
+            if callee is not None and callee.name not in entered and (passed := _news_for(callee, node)):
+                entered.add(callee.name)
+                results = zip(node.outputs, trace(callee, passed))
+                fixed.update((value, dims) for value, dims in results if dims is not None)
             for value in node.outputs:
                 if value in fixed:
                     value.shape = fixed[value]
@@ -151,14 +168,14 @@ def _trace(model: Model, given: Mapping[Value, Dims], wanted: Collection[Value])
                         user.is_stale = True
                 if value in wanted and (dims := static(value.shape)) is not None:
                     found[value] = dims
-            callee = model.functions.get(node.attrs["f"].name) if node.op in CALL else None
-            if callee is not None and callee.name not in entered and (passed := _news_for(callee, node)):
-                entered.add(callee.name)
-                pending.append((callee, passed))
+        shapes = [static(value.shape) for value in graph.results] if isinstance(graph, Function) else []
         for value in fixed:
             value.node.is_stale = True
         graph.inferred_version = -1
         infer_shapes(graph)
+        return shapes
+
+    trace(model.graph, dict(given))
     return found
 
 

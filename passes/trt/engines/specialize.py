@@ -1,12 +1,9 @@
 """Preparing a private copy of a segment for one profile. Only engines see what happens here."""
 
-from collections.abc import Iterable
-
 from passes.ir import Function, Model, ShapeAttr
-from passes.manager import Context, PassRecord, Pipeline, Rule, apply_rules
+from passes.manager import Context, Pipeline
 from passes.ops import infer_shapes
 from passes.trt.engines.settings import EngineSettings, Profile
-from passes.trt.fusions import FUSIONS
 from passes.trt.precision.markers import mark_precisions
 
 _CLEAN_UP = "inline,repeat(fold-shapes,fold-constants,remove-identities,cse),prune"
@@ -15,15 +12,16 @@ _CLEAN_UP = "inline,repeat(fold-shapes,fold-constants,remove-identities,cse),pru
 def specialize(
     function: Function,
     profile: Profile | None,
-    fusions: Iterable[Iterable[Rule]] = FUSIONS,
     settings: EngineSettings | None = None,
+    context: Context | None = None,
 ) -> Function:
     """A copy, in a model of its own, with the sizes that the profile fixes folded in and patterns fused.
 
-    The rounds of `fusions` run in order. `settings` may give single nodes a precision of their own.
+    The fusions run under the `context` of a pass, if there is one.
     """
     source, scratch = function.model, Model()
-    scratch.header = source.header
+    scratch.header, scratch.is_private = source.header, True
+    settings = settings or EngineSettings()
     for name in source.reachable_functions([function.name]):
         original = source.functions[name]
         shapes = [value.node.attrs.get("_output_shapes", [None])[0] for value in original.arguments]
@@ -35,11 +33,12 @@ def specialize(
     copy = scratch.functions[function.name]
     scratch.endpoints[copy.name] = []
 
-    if settings is not None:
-        mark_precisions(copy, settings)
-    Pipeline.parse(_CLEAN_UP).run(scratch)
-    for rules in fusions:
-        apply_rules(scratch, rules, Context(scratch, PassRecord("fuse", 0)))
+    mark_precisions(copy, settings.fp32_nodes, dict(settings.ranges))
+    Pipeline(_CLEAN_UP).run(scratch)
+    if context is None:
+        Pipeline(settings.pipeline).run(scratch)
+    else:
+        context.run(Pipeline(settings.pipeline), scratch)
     for graph in scratch.graphs:
         infer_shapes(graph)
     return copy

@@ -1,8 +1,10 @@
-"""Rewrites that make a segment run faster on a GPU. They apply inside engines only."""
+"""Rewrites that make a segment run faster on a GPU. Importing this registers them as `engine`."""
 
 from passes.core.merge_dilations import dilation_rules
-from passes.manager import Rule
-from passes.trt.fusions import (
+from passes.ir import Model
+from passes.manager import Context, apply_rules, register_pass, register_pipeline
+from passes.ops import traits
+from passes.trt.fusions import (  # noqa: F401
     activations,
     convolutions,
     normalization,
@@ -13,31 +15,25 @@ from passes.trt.fusions import (
     subsampling,
 )
 
-# Each round runs to its end before the next begins.
-FUSIONS: list[list[Rule]] = [
-    [
-        *dilation_rules("Conv2D", "Conv3D", "DepthwiseConv2dNative"),
-        *normalization.RULES,
-        products.dense_without_reshapes,
-        products.bias_before_reshape,
-        convolutions.pad_in_convolution,
-        convolutions.pad_in_pool,
-        reductions.keep_reduced_axes,
-    ],
-    [
-        activations.gelu,
-        convolutions.space_to_depth_stem,
-        pointwise.merge_pointwise_convolutions,
-        products.merge_sibling_products,
-        reductions.mean_as_pool,
-        subsampling.stride_earlier,
-    ],
-    [pointwise.join_summed_convolutions, products.transpose_heads_together],
-    [
-        pointwise.single_pixel_as_product,
-        pointwise.separate_pointwise_convolutions,
-        splitting.split_deep_convolution,
-        splitting.split_deep_product,
-    ],
-    [convolutions.bias_in_convolution],
-]
+
+@register_pass("engine-dilations")
+def fuse_dilations(model: Model, context: Context) -> None:
+    """As `merge-dilations`, but also for the convolutions that only a GPU can dilate.
+
+    Example: a `DepthwiseConv2dNative` between SpaceToBatchND and BatchToSpaceND gets `dilations`.
+    """
+    apply_rules(model, dilation_rules(*traits.CONVOLUTION), context)
+
+
+# The bias goes last, since it turns a convolution into an op that no other pattern matches.
+_ORDER = """
+    dilations layer-norm batch-dense early-bias pad-convolution pad-pool keep-axes
+    gelu stem merge-pointwise merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads
+    single-pixel separate-pointwise split-convolution split-product bias
+"""
+
+register_pipeline(
+    "engine",
+    ",".join(f"engine-{name}" for name in _ORDER.split()),
+    "The fusions, which `build-engines` runs on a private copy of each segment.",
+)

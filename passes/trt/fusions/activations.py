@@ -3,9 +3,9 @@
 import math
 
 from passes.ir import Value
-from passes.manager import Builder, Outcome, rule
+from passes.manager import Builder, Outcome, register_pass, rule
 from passes.ops import traits
-from passes.trt.network.private_ops import GELU
+from passes.trt.network.private_ops import GELU, private_op
 
 # Exporters round these constants to a few digits.
 _TOLERANCE = 1e-4
@@ -74,8 +74,13 @@ def _is_tanh_gate(gate: Value, x: Value) -> bool:
     return False
 
 
+@register_pass("engine-gelu")
 @rule("Mul")
 def gelu(build: Builder) -> Outcome:
+    """The ops of an exact or approximate GELU become one activation layer.
+
+    Example: `0.5 * x * (1 + Erf(x / sqrt(2)))` becomes one layer.
+    """
     if not build.node.output.dtype.is_floating:
         return None
     coefficient, factors = _factors(build.node.output)
@@ -83,5 +88,5 @@ def gelu(build: Builder) -> Outcome:
         return None
     for x, gate in (factors, factors[::-1]):
         if (is_exact := _is_exact_gate(gate, x)) or _is_tanh_gate(gate, x):
-            return build.op(GELU, x, approximate=not is_exact)
+            return private_op(build, GELU, x, approximate=not is_exact)
     return None

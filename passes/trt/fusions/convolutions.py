@@ -4,16 +4,13 @@ import numpy as np
 
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Declined, Op, Outcome, rule
+from passes.manager import Builder, Const, Declined, Op, Outcome, register_pass, rule
 from passes.ops import traits
 from passes.trt.converters.windows import Window
-from passes.trt.network.private_ops import BIASED, WINDOW_ATTRS
+from passes.trt.network.private_ops import BIASED, WINDOW_ATTRS, private_op
 
 # Tensor cores read this many half-precision channels at once.
 _CHANNEL_MULTIPLE = 8
-_MAX_STEM_CHANNELS = 4
-# TensorRT's own kernels are as fast on smaller ones.
-_MIN_STEM_KERNEL = 4
 _PAD = Op("Pad", "x", Const("margins"), single_use=True)
 
 
@@ -21,6 +18,7 @@ def _is_spatial(margins: Array) -> bool:
     return margins.shape == (4, 2) and margins.min() >= 0 and not margins[[0, 3]].any()
 
 
+@register_pass("engine-pad-convolution")
 @rule(Op(traits.CONVOLUTION_2D, _PAD, "kernel", padding="VALID", data_format="NHWC"))
 def pad_in_convolution(build: Builder, x: Value, margins: Array, kernel: Value) -> Outcome:
     if not _is_spatial(margins):
@@ -30,9 +28,13 @@ def pad_in_convolution(build: Builder, x: Value, margins: Array, kernel: Value) 
     )
 
 
+@register_pass("engine-pad-pool")
 @rule(Op("MaxPool", _PAD, padding="VALID", data_format="NHWC"))
 def pad_in_pool(build: Builder, x: Value, margins: Array) -> Outcome:
-    """A pool ignores its own padding, and zeros cannot win against what is never negative."""
+    """A Pad before a MaxPool becomes its own padding, if the zeros could not win against the input.
+
+    Example: `MaxPool(Pad(Relu(x)))` becomes `MaxPool(Relu(x), padding="EXPLICIT")`.
+    """
     if not _is_spatial(margins) or (margins.max(axis=1) >= build.node.attr("ksize")).any():
         return None
     if x.node.op not in ("Relu", "Relu6"):
@@ -40,19 +42,27 @@ def pad_in_pool(build: Builder, x: Value, margins: Array) -> Outcome:
     return build.like(build.node, x, padding="EXPLICIT", explicit_paddings=margins.reshape(-1).tolist())
 
 
+@register_pass("engine-stem")
 @rule(Op("Conv2D", "x", Const("kernel"), data_format="NHWC", dilations=(1, 1, 1, 1)))
-def space_to_depth_stem(build: Builder, x: Value, kernel: Array) -> Outcome:
-    """A strided convolution of an image's few channels becomes an unstrided one of its blocks."""
+def space_to_depth_stem(
+    build: Builder, x: Value, kernel: Array, *, max_channels: int = 4, min_kernel: int = 4
+) -> Outcome:
+    """A strided convolution of an image's few channels becomes an unstrided one of its blocks.
+
+    TensorRT's own kernels are as fast where the kernel is smaller than `min-kernel`.
+
+    Example: 7x7 with stride 2 over 3 channels becomes 4x4 with stride 1 over 16.
+    """
     image = static((x.shape or ())[1:])
     if not image or len(image) != 3 or kernel.ndim != 4 or image[2] != kernel.shape[2]:
         return None
     window, (height, width, channels) = Window.of(build.node, 4, kernel.shape[:2]), image
     block = window.strides[0]
     if (
-        channels > _MAX_STEM_CHANNELS
+        channels > max_channels
         or block == 1
         or window.strides[1] != block
-        or max(block, _MIN_STEM_KERNEL) > min(window.kernel)
+        or max(block, min_kernel) > min(window.kernel)
     ):
         return None
     produced = static((build.node.output.shape or ())[1:3])
@@ -94,8 +104,13 @@ def _padded(build: Builder, x: Value, after: list[int]) -> Value:
     return build.op("Pad", x, build.constant([[0, amount] for amount in after])) if any(after) else x
 
 
+@register_pass("engine-bias")
 @rule(Op(("BiasAdd", *traits.ADD), Op(BIASED, name="convolution", single_use=True), Const("bias")))
 def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outcome:
+    """A bias joins its convolution, since one added afterwards would cost a kernel of its own.
+
+    Example: `BiasAdd(Conv2D(x, w), b)` becomes one layer.
+    """
     """A layer always has a bias, so that one added afterwards would cost a kernel of its own."""
     shape, data_format = convolution.output.shape, convolution.attr("data_format")
     if build.node.attr("data_format", "NHWC") != data_format or not shape:
@@ -103,4 +118,4 @@ def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outco
     if bias.shape != (shape[data_format.index("C")],):
         return None
     attrs = {name: convolution.attr(name) for name in WINDOW_ATTRS}
-    return build.op(BIASED[convolution.op], *convolution.inputs, build.constant(bias), **attrs)
+    return private_op(build, BIASED[convolution.op], *convolution.inputs, build.constant(bias), **attrs)

@@ -5,10 +5,22 @@ One layer keeps its sums in float32 while its input and output stay in the engin
 
 import numpy as np
 
-from passes.ir import Array, Node, Value
-from passes.manager import Builder, Const, Declined, Either, Op, Outcome, Rule, rule
+from passes.ir import Array, Model, Node, Value
+from passes.manager import (
+    Builder,
+    Const,
+    Context,
+    Declined,
+    Either,
+    Op,
+    Outcome,
+    Rule,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from passes.ops import traits
-from passes.trt.network.private_ops import NORMALIZE
+from passes.trt.network.private_ops import NORMALIZE, private_op
 
 
 def _mean(of: Op | str) -> Op:
@@ -69,7 +81,7 @@ def _normalize(
     if shape is None or not all(_fits(each, shape) for each in parameters):
         return Declined("the scale and shift do not follow the normalized axes")
     constants = [build.constant(np.broadcast_to(each, shape), x.dtype) for each in parameters]
-    return build.op(NORMALIZE, x, *constants, axes=listed, epsilon=float(epsilon.item()))
+    return private_op(build, NORMALIZE, x, *constants, axes=listed, epsilon=float(epsilon.item()))
 
 
 @rule(
@@ -88,9 +100,18 @@ def absorb_scale_or_shift(
     return build.like(norm, x, build.constant(scale), build.constant(shift))
 
 
-RULES = [
+_RULES = [
     Rule("layer_norm", Op("Mul", _CENTERED, _FACTOR), _normalize),
     Rule("layer_norm", Op("RealDiv", _CENTERED, Op("Sqrt", _SHIFTED)), _normalize),
     Rule("layer_norm", Op(traits.ADD, Op("Mul", "x", _FACTOR), _OFFSET), _normalize),
     absorb_scale_or_shift,
 ]
+
+
+@register_pass("engine-layer-norm")
+def fuse_layer_norms(model: Model, context: Context) -> None:
+    """The ops of a layer normalization become one layer, which keeps its sums in float32.
+
+    Example: `(x - mean) * Rsqrt(variance + epsilon) * scale + shift` becomes one layer.
+    """
+    apply_rules(model, _RULES, context)

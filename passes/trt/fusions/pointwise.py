@@ -3,14 +3,10 @@
 import numpy as np
 
 from passes.ir import Array, Value
-from passes.manager import Builder, Const, Declined, Either, Op, Outcome, rule
+from passes.manager import Builder, Const, Declined, Either, Op, Outcome, register_pass, rule
 from passes.ops import traits
 
 _ONES = (1, 1, 1, 1)
-# Up to this much more arithmetic is cheaper than a kernel that writes and reads the tensor between.
-_MAX_MERGED_WORK = 2
-# The number of multiplications from which merging two kernels costs the builder half a second.
-_SLOW_MERGE = 2**24
 
 
 def _convolution(x: Either | str, kernel: str, *, single_use: bool = True) -> Op:
@@ -51,30 +47,43 @@ def _is_pair(x: Value, first: Array, second: Array) -> bool:
     return _is_pointwise(x, first) and second.shape[:3] == (1, 1, first.shape[3])
 
 
+@register_pass("engine-merge-pointwise")
 @rule(_PAIR)
 def merge_pointwise_convolutions(
-    build: Builder, x: Value, first: Array, second: Array, bias: Array | None = None
+    build: Builder, x: Value, first: Array, second: Array, bias: Array | None = None, *, max_work: float = 2.0
 ) -> Outcome:
-    """Two with no activation between them are one."""
+    """Two 1x1 convolutions with no activation between them become one.
+
+    Up to `max-work` times the arithmetic is cheaper than writing and reading the tensor between them.
+
+    Example: `Conv2D(Conv2D(x, a), b)` becomes `Conv2D(x, a @ b)`.
+    """
     if not _is_pair(x, first, second):
         return None
-    if first.shape[2] * second.shape[3] > _MAX_MERGED_WORK * (first.size + second.size):
+    if first.shape[2] * second.shape[3] > max_work * (first.size + second.size):
         return Declined("the bottleneck saves too much work")
     matrix = second[0, 0].astype(np.float32)
     return _apply(build, x, first.astype(np.float32) @ matrix, None if bias is None else bias @ matrix)
 
 
+@register_pass("engine-separate-pointwise")
 @rule(_PAIR)
 def separate_pointwise_convolutions(
-    build: Builder, x: Value, first: Array, second: Array, bias: Array | None = None
+    build: Builder, x: Value, first: Array, second: Array, bias: Array | None = None, *, min_work: int = 2**24
 ) -> Outcome:
-    """TensorRT would merge even a narrow bottleneck, which can take it a minute."""
-    if not _is_pair(x, first, second) or first.size * second.shape[3] < _SLOW_MERGE:
+    """Keep TensorRT from merging a narrow bottleneck, which can take it a minute.
+
+    From `min-work` multiplications up, merging two kernels costs the builder half a second.
+
+    Example: `Conv2D(Conv2D(x, a), b)` gets a `LeakyRelu(alpha=1)` between the two.
+    """
+    if not _is_pair(x, first, second) or first.size * second.shape[3] < min_work:
         return None
     between, kernel = build.node.inputs
     return build.like(build.node, build.op("LeakyRelu", between, alpha=1.0), kernel)
 
 
+@register_pass("engine-join-shortcut")
 @rule(Op(traits.ADD, _layer("x", "left", "left_bias"), _layer("y", "right", "right_bias")))
 def join_summed_convolutions(
     build: Builder,
@@ -85,7 +94,10 @@ def join_summed_convolutions(
     left_bias: Array | None = None,
     right_bias: Array | None = None,
 ) -> Outcome:
-    """A residual block's last convolution and its shortcut's become one, over both inputs."""
+    """A residual block's last convolution and its shortcut's become one, over both inputs.
+
+    Example: `Conv2D(x, a) + Conv2D(y, b)` becomes `Conv2D(ConcatV2(x, y), [a; b])`.
+    """
     first, second = build.node.inputs
     if not (_is_pointwise(x, left) and _is_pointwise(y, right)) or first.shape != second.shape:
         return None
@@ -95,9 +107,13 @@ def join_summed_convolutions(
     return _apply(build, joined, np.concatenate([left, right], axis=2), left_bias, right_bias)
 
 
+@register_pass("engine-single-pixel")
 @rule(_convolution("x", "kernel", single_use=False))
 def single_pixel_as_product(build: Builder, x: Value, kernel: Array) -> Outcome:
-    """On a pooled image, as in squeeze-and-excite, a product fuses with its neighbours."""
+    """A convolution of a pooled image, as in squeeze-and-excite, becomes a product, which fuses better.
+
+    Example: `Conv2D(x, w)` of 1x1 images becomes `MatMul(x, w)` between reshapes.
+    """
     if not _is_pointwise(x, kernel) or (x.shape or ())[1:3] != (1, 1):
         return None
     inputs, outputs = kernel.shape[2:]

@@ -4,7 +4,7 @@ import numpy as np
 
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Either, Op, Outcome, rule
+from passes.manager import Builder, Const, Either, Op, Outcome, register_pass, rule
 from passes.ops import traits
 
 _FLAT = Op(
@@ -15,9 +15,13 @@ _FLAT = Op(
 _BIASED = Op("BiasAdd", _FLAT, "bias", single_use=True, data_format="NHWC")
 
 
+@register_pass("engine-batch-dense")
 @rule(Op("Reshape", Either(_FLAT, _BIASED), "_"))
 def dense_without_reshapes(build: Builder, x: Value, kernel: Array, bias: Value | None = None) -> Outcome:
-    """Tensordot flattens the leading axes and restores them, which a batched product need not do."""
+    """A product of flattened rows becomes a batched one, which needs no reshapes.
+
+    Example: `Reshape(MatMul(Reshape(x), w))`, as Tensordot writes it, becomes `BatchMatMulV2(x, w)`.
+    """
     if not x.shape or len(x.shape) < 3 or x.shape[-1] != kernel.shape[0]:
         return None
     if build.node.output.shape != (*x.shape[:-1], kernel.shape[1]):
@@ -26,6 +30,7 @@ def dense_without_reshapes(build: Builder, x: Value, kernel: Array, bias: Value 
     return product if bias is None else build.op("BiasAdd", product, bias)
 
 
+@register_pass("engine-early-bias")
 @rule(
     Op(
         traits.ADD,
@@ -39,7 +44,10 @@ def dense_without_reshapes(build: Builder, x: Value, kernel: Array, bias: Value 
     )
 )
 def bias_before_reshape(build: Builder, product: Node, shape: Value, bias: Array) -> Outcome:
-    """Attention splits a projection into heads and only then adds its bias."""
+    """A bias moves before the reshape that splits a projection into heads, where its product absorbs it.
+
+    Example: `Reshape(x @ w) + b` becomes `Reshape(BiasAdd(x @ w, b))`.
+    """
     heads = static((build.node.output.shape or ())[-bias.ndim :])
     reshaped = next(value for value in build.node.inputs if value.tensor is None)
     if heads != bias.shape or reshaped.shape != build.node.output.shape or not product.output.shape:
@@ -60,9 +68,13 @@ def _biased(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
     return None if bias is None or users[0].attr("data_format") != "NHWC" else (users[0], kernel, bias)
 
 
+@register_pass("engine-merge-siblings")
 @rule(Op(traits.BATCH_MATRIX_PRODUCT, "x", Const()))
 def merge_sibling_products(build: Builder, x: Value) -> Outcome:
-    """The query, key and value projections of one input become one product."""
+    """Products of one input with constant weights, such as query, key and value, become one.
+
+    Example: `x @ q + a` and `x @ k + b` become `SplitV(x @ [q, k] + [a, b])`.
+    """
     siblings = [found for node in x.users if (found := _biased(node, x))]
     if len(siblings) < 2 or _biased(build.node, x) is None:
         return None
@@ -78,9 +90,13 @@ def merge_sibling_products(build: Builder, x: Value) -> Outcome:
     return True
 
 
+@register_pass("engine-joint-heads")
 @rule("SplitV|Split")
 def transpose_heads_together(build: Builder) -> Outcome:
-    """Query, key and value are cut apart only after one kernel has put the heads of all three first."""
+    """Query, key and value are cut apart only after one kernel has put the heads of all three first.
+
+    Example: three `Transpose(Reshape(part))` after a `SplitV` become one before it.
+    """
     # Split takes its axis first.
     x, parts = build.node.inputs[1 if build.node.op == "Split" else 0], build.node.outputs
     sizes = static((x.shape or ())[1:])

@@ -8,15 +8,11 @@ from collections.abc import Sequence
 
 from passes.ir import Array, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Op, Outcome, rule
+from passes.manager import Builder, Const, Op, Outcome, register_pass, rule
 from passes.ops import traits
 
 # Each part is a whole number of a kernel's steps.
 _STEP = 32
-_CONVOLUTION_PARTS, _MIN_CONVOLUTION_TERMS, _MAX_CONVOLUTION_RESULTS = 4, 1024, 2**16
-_PRODUCT_PARTS, _MIN_PRODUCT_TERMS, _MAX_PRODUCT_RESULTS = 8, 2048, 2**17
-# Fewer rows have kernels of their own.
-_FEWEST_ROWS = 64
 
 
 def _sum_of_parts(build: Builder, stacked: Value, axis: int, count: int) -> Value:
@@ -27,14 +23,25 @@ def _has_few_results(shape: Sequence[int] | None, limit: int) -> bool:
     return shape is not None and 0 < math.prod(shape) <= limit
 
 
+@register_pass("engine-split-convolution")
 @rule(Op("Conv2D", "x", Const("kernel"), data_format="NHWC"))
-def split_deep_convolution(build: Builder, x: Value, kernel: Array) -> Outcome:
-    """Each group of input channels gets all the outputs of a grouped convolution."""
-    if kernel.ndim != 4 or not _has_few_results(static(build.node.output.shape), _MAX_CONVOLUTION_RESULTS):
+def split_deep_convolution(
+    build: Builder,
+    x: Value,
+    kernel: Array,
+    *,
+    parts: int = 4,
+    min_terms: int = 1024,
+    max_results: int = 2**16,
+) -> Outcome:
+    """A convolution with many terms and few results becomes one with `parts` groups, which are summed.
+
+    Example: 3x3 over 512 channels of one 7x7 image becomes four groups of 128 and an `AddN`.
+    """
+    if kernel.ndim != 4 or not _has_few_results(static(build.node.output.shape), max_results):
         return None
     height, width, channels, outputs = kernel.shape
-    parts = _CONVOLUTION_PARTS
-    if kernel[..., 0].size < _MIN_CONVOLUTION_TERMS or channels % (parts * _STEP):
+    if kernel[..., 0].size < min_terms or parts < 2 or channels % (parts * _STEP):
         return None
     if (x.shape or (None,))[-1] != channels or outputs % _STEP:
         return None
@@ -43,16 +50,31 @@ def split_deep_convolution(build: Builder, x: Value, kernel: Array) -> Outcome:
     return _sum_of_parts(build, stacked, 3, parts)
 
 
+@register_pass("engine-split-product")
 @rule(Op(traits.MATRIX_PRODUCT, "x", Const("kernel")))
-def split_deep_product(build: Builder, x: Value, kernel: Array) -> Outcome:
-    shape, parts = static(build.node.output.shape), _PRODUCT_PARTS
+def split_deep_product(
+    build: Builder,
+    x: Value,
+    kernel: Array,
+    *,
+    parts: int = 8,
+    min_terms: int = 2048,
+    max_results: int = 2**17,
+    min_rows: int = 64,
+) -> Outcome:
+    """A product with a long inner axis and few results becomes a batch of `parts` shorter ones, summed.
+
+    Example: 128x3072 times 3072x768 becomes eight products over 384 and an `AddN`.
+    """
+    shape = static(build.node.output.shape)
     if any(build.node.attr(flag, False) for flag in ("transpose_a", "transpose_b", "adj_x", "adj_y")):
         return None
-    if kernel.ndim != 2 or not x.dtype.is_floating or not _has_few_results(shape, _MAX_PRODUCT_RESULTS):
+    if kernel.ndim != 2 or not x.dtype.is_floating or not _has_few_results(shape, max_results):
         return None
     assert shape is not None
     rows, (length, columns) = math.prod(shape[:-1]), kernel.shape
-    if rows < _FEWEST_ROWS or length < _MIN_PRODUCT_TERMS or length % (parts * _STEP):
+    # Fewer rows have kernels of their own.
+    if rows < min_rows or length < min_terms or parts < 2 or length % (parts * _STEP):
         return None
     pieces = build.op("Reshape", x, build.constant([rows, parts, length // parts]))
     pieces = build.op("Transpose", pieces, build.constant([1, 0, 2]))

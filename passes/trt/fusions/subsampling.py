@@ -2,7 +2,7 @@
 
 from passes.ir import Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Declined, Op, Outcome, rule
+from passes.manager import Builder, Const, Declined, Op, Outcome, register_pass, rule
 from passes.ops import traits
 from passes.trt.converters.windows import Window
 
@@ -65,9 +65,13 @@ def _subsampled(build: Builder, x: Value, strides: tuple[int, ...], depth: int =
     return build.like(node, *(smaller.get(value, value) for value in node.inputs))
 
 
+@register_pass("engine-stride-earlier")
 @rule(Op("Conv2D", "x", Const()))
 def stride_earlier(build: Builder, x: Value) -> Outcome:
-    """The stride moves up to the convolution that makes the input, which then does a fraction of its work."""
+    """The stride moves up to the convolution that makes the input, which then does a fraction of its work.
+
+    Example: `Conv2D(Relu(Conv2D(x, a)), b, strides=2)` with a 1x1 `b` takes the stride with `a`.
+    """
     strides, readers = _skipping_strides(build.node), list(x.users)
     if strides is None or not _saves_a_convolution(x):
         return None

@@ -7,6 +7,7 @@ import numpy as np
 
 from bindings import numpy_types
 from passes.ir import Array, Node
+from passes.trt.network import workarounds
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic
 
@@ -26,8 +27,8 @@ def narrow_type(precision: str) -> np.dtype[Any]:
 
 
 def lacks_layer(node: Node, precision: str) -> bool:
-    """In bfloat16, TensorRT-RTX builds no transposed convolution, and 1.4 cannot load every depthwise one."""
-    return precision == "bf16" and ("Backprop" in node.op or "Depthwise" in node.op)
+    is_affected = precision == "bf16" and ("Backprop" in node.op or "Depthwise" in node.op)
+    return is_affected and workarounds.BFLOAT16_CONVOLUTION.applies
 
 
 def choose_types(
@@ -37,8 +38,8 @@ def choose_types(
     low = narrow_type(precision)
     if low == FLOAT32 or arithmetic is Arithmetic.WIDE or any(x.node.op == WIDEN for x in node.inputs):
         return FLOAT32, FLOAT32
-    if arithmetic is Arithmetic.PRODUCT and any(x.node.op == QUANTIZE for x in node.inputs):
-        # TensorRT-RTX 1.4 holds the sums of levels in this type before it scales them, so float16 overflows.
+    is_int8 = arithmetic is Arithmetic.PRODUCT and any(x.node.op == QUANTIZE for x in node.inputs)
+    if is_int8 and workarounds.INT8_SUMS.applies:
         # A cast after a convolution would come between it and the bias and activation that it absorbs.
         return FLOAT32, FLOAT32 if "Conv" in node.op else low
     if lacks_layer(node, precision):

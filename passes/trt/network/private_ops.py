@@ -1,7 +1,10 @@
 """Ops that exist only inside an engine's private copy of its segment."""
 
-from passes.ir import Node
+from typing import Any
+
+from passes.ir import GraphpassError, Node, Value
 from passes.ir.opdefs import define_private_op
+from passes.manager import Builder
 from passes.ops.families.neural import convolution_shape, depthwise_shape
 from passes.ops.registry import PartialShape, shape_rule
 
@@ -28,3 +31,10 @@ for _plain, _rule in (("Conv2D", convolution_shape), ("DepthwiseConv2dNative", d
 @shape_rule(NORMALIZE, GELU)
 def _same_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
+
+
+def private_op(build: Builder, op: str, *inputs: Value, **attrs: Any) -> Value:
+    """Add one of these ops, which must never reach a saved model."""
+    if not build.graph.model.is_private:
+        raise GraphpassError("this fusion runs only inside engines: name it in --fusions, not in --pipeline")
+    return build.op(op, *inputs, **attrs)

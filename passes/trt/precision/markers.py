@@ -3,7 +3,7 @@
 A name would be lost when its node is fused or inlined. A node stays, and keeps patterns from matching.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from passes.manager import Builder
 from passes.ops import infer_shapes
 from passes.ops.registry import PartialShape, shape_rule
 from passes.ops.windows import channel_axis
-from passes.trt.engines.settings import EngineSettings
 from passes.trt.network.precision import QUANTIZE, WIDEN
 from passes.trt.precision.products import (
     DEPTHWISE,
@@ -35,11 +34,11 @@ def _unchanged(node: Node) -> PartialShape:
     return node.inputs[0].shape
 
 
-def mark_precisions(function: Function, settings: EngineSettings) -> None:
+def mark_precisions(function: Function, fp32_nodes: Iterable[str], limits: Mapping[str, float]) -> None:
     """Edit an engine's private copy of its segment, and the functions that it calls."""
-    for product, x, scale in _quantized(function, dict(settings.ranges)):
+    for product, x, scale in _quantized(function, limits):
         _mark_int8(product, x, scale)
-    wide = set(settings.fp32_nodes)
+    wide = set(fp32_nodes)
     for node in [node for graph in function.model.graphs for node in graph if node.name in wide]:
         build = Builder(node)
         node.set_inputs([build.op(WIDEN, v) if v.dtype is DType.FLOAT32 else v for v in node.inputs])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from passes.formats.files.arrays import read_numpy
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
 from passes.ops import infer_shapes
-from passes.trt.precision.request import Samples
+
+# A folder of .npz files, one such file, or batches: arrays by input name, or bare for a lone input.
+Samples: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 
 # What `numpy.savez` calls an array that was given no name.
 _UNNAMED = "arr_0"

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passes.formats.files.output import write_file
-from passes.ir import GraphpassError, Model, Value
+from passes.ir import GraphpassError, Model
 from passes.ir.errors import check_version
 from passes.ops import infer_shapes
 from passes.trt.precision.products import Product, as_product
@@ -43,10 +43,6 @@ class CalibrationTable:
         """Create or replace a JSON file, atomically."""
         document = {"format": _FORMAT, "version": FORMAT_VERSION, **asdict(self)}
         write_file(path, json.dumps(document, indent=1) + "\n")
-
-
-def figure_of(figures: Figures, value: Value) -> float | None:
-    return figures.get(value.node.graph.name, {}).get(value.name)
 
 
 def read_table(path: str | os.PathLike[str]) -> CalibrationTable:

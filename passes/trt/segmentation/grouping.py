@@ -14,17 +14,20 @@ _ALWAYS_LIVE: frozenset[Hashable] = frozenset()
 def find_segments(graph: Graph, supported: Collection[Node]) -> list[list[Node]]:
     """Connected sets of supported nodes, each sorted, any or all of which can be merged into one node.
 
-    The nodes of a set share a device, are dead or live together, and serve the same signatures: otherwise
-    merging them would make some wait for inputs that never come. Constants belong to no set.
+    The nodes of a set have one placement: otherwise merging them would make some wait for inputs that never
+    come. Constants belong to no set.
     """
-    order = graph.sorted_nodes()
-    units, predecessors = _sorted_units(order)
-    liveness, callers = _liveness(order), _callers(graph, order)
-    colours = [
-        (node.device, liveness[node], callers.get(node)) if node in supported and node.op != "Const" else None
-        for node in units
-    ]
+    units, predecessors = _sorted_units(graph.sorted_nodes())
+    placement = placements(graph)
+    colours = [placement[node] if node in supported and node.op != "Const" else None for node in units]
     return [[units[index] for index in group] for group in group_by_stage(predecessors, colours)]
+
+
+def placements(graph: Graph) -> dict[Node, Hashable]:
+    """Equal for nodes that share a device, are dead or live together, and serve the same signatures."""
+    order = graph.sorted_nodes()
+    liveness, callers = _liveness(order), _callers(graph, order)
+    return {node: (node.device, liveness[node], callers.get(node)) for node in order}
 
 
 def _awaited(node: Node) -> list[Node]:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from passes.ir import Function, FunctionRef, Node, ShapeAttr, Value
-from passes.trt.network.translate import SHAPE_OPS
 
 # A call runs Grappler on its function whatever the session says, and two of Grappler's passes change
 # results. This is a serialized ConfigProto with arithmetic_optimization and constant_folding off.
@@ -12,7 +11,7 @@ _WITHOUT_INEXACT_REWRITES = bytes.fromhex("5206 5204 1802 3802")
 
 
 @dataclass
-class Segment:
+class Subgraph:
     """Sorted nodes of one graph, with the values that enter and leave them."""
 
     nodes: list[Node]
@@ -20,7 +19,7 @@ class Segment:
     outputs: list[Value]
 
     @classmethod
-    def of(cls, nodes: Sequence[Node]) -> "Segment":
+    def of(cls, nodes: Sequence[Node]) -> "Subgraph":
         members = set(nodes)
         read = dict.fromkeys(value for node in nodes for value in node.inputs)
         inputs = [value for value in read if value.node not in members and value.tensor is None]
@@ -32,77 +31,42 @@ class Segment:
         return cls(list(nodes), inputs, outputs)
 
 
-def copy_size_computations(segments: Sequence[list[Node]], size_nodes: Collection[Node]) -> None:
-    """Give each segment its own copy of the shape arithmetic that it reads from outside.
-
-    TensorRT must see where a size comes from, so it cannot be an input of the engine.
-    """
-    originals: list[Node] = []
-    for nodes in segments:
-        members = set(nodes)
-        needed: dict[Node, None] = {}
-        pending = [(value.node, False) for node in nodes for value in node.inputs]
-        while pending:
-            node, is_ready = pending.pop()
-            if is_ready:
-                needed[node] = None
-            elif node in size_nodes and node not in members and node not in needed:
-                pending.append((node, True))
-                pending += [(value.node, False) for value in node.inputs if node.op not in SHAPE_OPS]
-        if not needed:
-            continue
-        known = {value: value for node in needed for value in node.inputs}
-        copies = nodes[0].graph.copy_nodes(needed, known)
-        for node, copy in copies.items():
-            copy.device = nodes[0].device
-            for source in node.control_inputs:
-                copy.add_control_input(copies.get(source, source))
-        for node in nodes:
-            node.set_inputs([known[value] if value.node in needed else value for value in node.inputs])
-        nodes[:0] = copies.values()
-        originals += needed
-    if originals:
-        originals[0].graph.remove_if_unused(originals)
-        for nodes in segments:
-            nodes[:] = [node for node in nodes if not node.is_removed]
-
-
-def extract_function(segment: Segment, name: str) -> Function:
-    """Add a function that computes the segment. The segment itself stays as it is."""
-    function = segment.nodes[0].graph.model.add_function(name)
+def extract_function(subgraph: Subgraph, name: str) -> Function:
+    """Add a function that computes the subgraph, which itself stays as it is."""
+    function = subgraph.nodes[0].graph.model.add_function(name)
     # Without this, Grappler would inline the call and lose the engine.
     function.attrs["_noinline"] = True
-    constants = _constants(segment)
-    taken = {node.name for node in (*constants, *segment.nodes)}
+    constants = _constants(subgraph)
+    taken = {node.name for node in (*constants, *subgraph.nodes)}
     known = {}
-    for index, value in enumerate(segment.inputs):
+    for index, value in enumerate(subgraph.inputs):
         wanted = f"input_{index}"
         while wanted in taken:
             wanted += "_"
         known[value] = function.add_argument(value.dtype, ShapeAttr.of(value.shape), wanted)
-    copies = function.copy_nodes([*constants, *segment.nodes], known)
+    copies = function.copy_nodes([*constants, *subgraph.nodes], known)
     for node, copy in copies.items():
         # The call node has the device.
         copy.device = ""
         copy.remove_attr("_class")
         if node not in constants and not all(user in copies for user in node.control_users):
             function.control_ret.add_control_input(copy)
-    for index, value in enumerate(segment.outputs):
+    for index, value in enumerate(subgraph.outputs):
         function.add_result(known[value], f"output_{index}")
     return function
 
 
-def substitute(segment: Segment, function: Function, renamed: dict[Value, Value]) -> Node:
-    """Put a call to the function in the segment's place.
+def substitute(subgraph: Subgraph, function: Function, renamed: dict[Value, Value]) -> Node:
+    """Put a call to the function in the subgraph's place.
 
     `renamed` has the values that earlier substitutions in this graph replaced, and receives this one's.
     """
-    graph, members = segment.nodes[0].graph, set(segment.nodes)
-    inputs = [renamed.get(value, value) for value in segment.inputs]
-    controls = [each for node in (*_constants(segment), *segment.nodes) for each in node.control_inputs]
+    graph, members = subgraph.nodes[0].graph, set(subgraph.nodes)
+    inputs = [renamed.get(value, value) for value in subgraph.inputs]
+    controls = [each for node in (*_constants(subgraph), *subgraph.nodes) for each in node.control_inputs]
     attrs = {
         "f": FunctionRef(function.name),
-        "Tout": [value.dtype for value in segment.outputs],
+        "Tout": [value.dtype for value in subgraph.outputs],
         "config_proto": _WITHOUT_INEXACT_REWRITES,
     }
     call = graph.add(
@@ -111,13 +75,13 @@ def substitute(segment: Segment, function: Function, renamed: dict[Value, Value]
         attrs,
         name=function.name,
         control_inputs=[each for each in controls if each not in members],
-        device=segment.nodes[0].device,
+        device=subgraph.nodes[0].device,
     )
-    results = dict(zip(segment.outputs, call.outputs))
+    results = dict(zip(subgraph.outputs, call.outputs))
     renamed.update(results)
 
     leaving, sources = [], []
-    for node in segment.nodes:
+    for node in subgraph.nodes:
         sources += node.predecessors
         for user in [user for user in node.control_users if user not in members]:
             user.add_control_input(call)
@@ -125,11 +89,11 @@ def substitute(segment: Segment, function: Function, renamed: dict[Value, Value]
         for value in node.outputs:
             for user, position in [use for use in value.uses if use[0] not in members]:
                 user.set_input(position, results[value])
-    for node in segment.nodes:
+    for node in subgraph.nodes:
         node.set_inputs(())
         for source in list(node.control_inputs):
             node.remove_control_input(source)
-    for node in segment.nodes:
+    for node in subgraph.nodes:
         if node.is_pinned:
             fetched = [results[value] for value in node.outputs[: _last_fetched(node) + 1]]
             graph.rewrite(node, "Identity" if len(fetched) == 1 else "IdentityN", fetched)
@@ -144,5 +108,5 @@ def _last_fetched(node: Node) -> int:
     return max((value.index for value in node.outputs if value.is_output), default=-1)
 
 
-def _constants(segment: Segment) -> Collection[Node]:
-    return dict.fromkeys(v.node for node in segment.nodes for v in node.inputs if v.tensor is not None)
+def _constants(subgraph: Subgraph) -> Collection[Node]:
+    return dict.fromkeys(v.node for node in subgraph.nodes for v in node.inputs if v.tensor is not None)

@@ -1,46 +1,58 @@
 """Deciding, for a whole model, which segments deserve an engine and why the other nodes stay native."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 
 from passes.ir import Function, Graph, Model, Node
+from passes.ir.library import is_marked
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, FUNCTIONAL, PLACEHOLDER, RETVAL
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
 from passes.trt.network.registry import Arithmetic
-from passes.trt.network.translate import converter_for
+from passes.trt.network.translate import SHAPE_OPS, converter_for
 from passes.trt.segmentation.grouping import find_segments
-from passes.trt.segmentation.outlining import Segment, copy_size_computations
+from passes.trt.segmentation.outlining import Subgraph
 from passes.trt.segmentation.support import Support, SupportChecker
 
 # Leaving these to TensorFlow leaves it no work.
 _PLUMBING = PLACEHOLDER | {ARG, RETVAL, CONTROL_RET, "Const", "Identity", "IdentityN", "NoOp", "VarHandleOp"}
 
 
-@dataclass
-class Survey:
-    segments: list[Segment] = field(default_factory=list)
-    # The nodes that TensorFlow has to compute, each with the reason.
-    native: dict[Node, str] = field(default_factory=dict)
+def find_subgraphs(
+    model: Model, checker: SupportChecker, min_size: int
+) -> tuple[list[Subgraph], dict[Node, str]]:
+    """The subgraphs that deserve an engine, and why each other node does not.
 
-
-def survey(model: Model, checker: SupportChecker, min_segment_size: int) -> Survey:
-    """Look at what the model's outputs need: the main graph, and the functions that stay native."""
-    result = Survey()
-    graphs: dict[Graph, None] = {model.graph: None}
-    pending = [model.graph]
-    for graph in pending:
+    Looks at what the model's outputs need: the main graph, and the functions that stay native.
+    """
+    subgraphs: list[Subgraph] = []
+    refusals: dict[Node, str] = {}
+    graphs: list[Graph] = [model.graph]
+    seen = set(graphs)
+    for graph in graphs:
         support = checker.check(graph, nodes := _needed_nodes(graph))
-        result.segments += _segments(graph, nodes, support, min_segment_size)
-        for node, reason in support.refusals.items():
-            if node.is_removed:
-                continue
-            entered = _bodies(node)
-            pending += [body for body in entered if body not in graphs]
-            graphs.update(dict.fromkeys(entered))
-            if node.op not in _PLUMBING and not (entered and node.op in CALL):
-                result.native[node] = reason
-    return result
+        subgraphs += _segments(graph, nodes, support, min_size)
+        refusals.update((node, why) for node, why in support.refusals.items() if not node.is_removed)
+        entered = [body for node in support.refusals if not node.is_removed for body in _bodies(node)]
+        graphs += [body for body in dict.fromkeys(entered) if body not in seen]
+        seen.update(entered)
+    return subgraphs, refusals
+
+
+def native_nodes(model: Model) -> list[Node]:
+    """What the model's outputs need and no segment holds, less what is no work."""
+    native: list[Node] = []
+    graphs: list[Graph] = [model.graph]
+    seen = set(graphs)
+    for graph in graphs:
+        needed = _needed_nodes(graph)
+        for node in graph.sorted_nodes():
+            if node in needed and not is_marked(node):
+                entered = _bodies(node)
+                graphs += [body for body in dict.fromkeys(entered) if body not in seen]
+                seen.update(entered)
+                if node.op not in _PLUMBING and not (entered and node.op in CALL):
+                    native.append(node)
+    return native
 
 
 def _needed_nodes(graph: Graph) -> set[Node]:
@@ -54,7 +66,7 @@ def _needed_nodes(graph: Graph) -> set[Node]:
 def _bodies(node: Node) -> list[Function]:
     """The functions that a native node runs, where an engine could take part. XLA cannot call one."""
     model = node.graph.model
-    if node.op not in FUNCTIONAL and node.op not in model.functions:
+    if is_marked(node) or (node.op not in FUNCTIONAL and node.op not in model.functions):
         return []
     bodies = [model.functions[name] for name in node.callees if name in model.functions]
     is_compiled = any(
@@ -63,7 +75,7 @@ def _bodies(node: Node) -> list[Function]:
     return [] if is_compiled else bodies
 
 
-def _segments(graph: Graph, nodes: set[Node], support: Support, min_size: int) -> list[Segment]:
+def _segments(graph: Graph, nodes: set[Node], support: Support, min_size: int) -> list[Subgraph]:
     while True:
         groups = find_segments(graph, nodes - support.refusals.keys())
         torn = [node for group in groups for node in _torn_from_their_lists(group, support)]
@@ -77,9 +89,9 @@ def _segments(graph: Graph, nodes: set[Node], support: Support, min_size: int) -
             worthwhile.append(group)
         else:
             support.refusals.update(dict.fromkeys(group, reason))
-    copy_size_computations(worthwhile, support.size_nodes)
+    _copy_size_computations(worthwhile, support.size_nodes)
     infer_shapes(graph)
-    return [Segment.of(group) for group in worthwhile]
+    return [Subgraph.of(group) for group in worthwhile]
 
 
 def _torn_from_their_lists(group: Sequence[Node], support: Support) -> list[Node]:
@@ -96,9 +108,44 @@ def _why_not_worthwhile(group: Sequence[Node], support: Support, min_size: int) 
     computing = (node for node in group if node not in support.size_nodes)
     if all(converter_for(node).arithmetic is Arithmetic.NONE for node in computing):
         return "its segment only moves data"
-    segment = Segment.of(group)
+    segment = Subgraph.of(group)
     if not segment.inputs or not segment.outputs:
         return "its segment has no input or no output"
     if any(value.shape is None for value in segment.inputs):
         return "the rank of an input of its segment is unknown"
     return None
+
+
+def _copy_size_computations(segments: Sequence[list[Node]], size_nodes: Collection[Node]) -> None:
+    """Give each segment its own copy of the shape arithmetic that it reads from outside.
+
+    TensorRT must see where a size comes from, so it cannot be an input of the engine.
+    """
+    originals: list[Node] = []
+    for nodes in segments:
+        members = set(nodes)
+        needed: dict[Node, None] = {}
+        pending = [(value.node, False) for node in nodes for value in node.inputs]
+        while pending:
+            node, is_ready = pending.pop()
+            if is_ready:
+                needed[node] = None
+            elif node in size_nodes and node not in members and node not in needed:
+                pending.append((node, True))
+                pending += [(value.node, False) for value in node.inputs if node.op not in SHAPE_OPS]
+        if not needed:
+            continue
+        known = {value: value for node in needed for value in node.inputs}
+        copies = nodes[0].graph.copy_nodes(needed, known)
+        for node, copy in copies.items():
+            copy.device = nodes[0].device
+            for source in node.control_inputs:
+                copy.add_control_input(copies.get(source, source))
+        for node in nodes:
+            node.set_inputs([known[value] if value.node in needed else value for value in node.inputs])
+        nodes[:0] = copies.values()
+        originals += needed
+    if originals:
+        originals[0].graph.remove_if_unused(originals)
+        for nodes in segments:
+            nodes[:] = [node for node in nodes if not node.is_removed]

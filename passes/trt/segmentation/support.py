@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from passes.ir import DType, Graph, Node, Value, is_pure
 from passes.ir.guards import guard_of
+from passes.ir.library import is_marked
 from passes.ir.node import FED
 from passes.ir.semantics import ARG, RETVAL
 from passes.ops import infer_shapes
@@ -89,6 +90,7 @@ class SupportChecker:
 
     def _check_without_tensorrt(self, node: Node) -> None:
         require(node.op != FED, "it can be fed")
+        require(not is_marked(node), "it is a segment already")
         model = node.graph.model
         require(model.endpoints.keys().isdisjoint(node.callees), "it calls an endpoint of the model")
         inner = [

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from bindings import tensorrt
-from passes.trt.engines.settings import Profile
+from passes.trt.engines.extensions import extensions_digest
+from passes.trt.engines.settings import EngineSettings, Profile
 from passes.trt.serving.disk import FORMAT_VERSION
 
 
@@ -20,9 +21,17 @@ def _source_digest() -> str:
     return digest.hexdigest()
 
 
-def plan_name(segment: str, settings: object, profile: Profile, gpu: str) -> str:
+def plan_name(segment: str, settings: EngineSettings, profile: Profile, gpu: str) -> str:
     where = gpu if tensorrt.plans_are_gpu_specific() else None
-    return _name("plan", segment, repr(settings), profile, where, _source_digest())
+    return _name(
+        "plan",
+        segment,
+        repr(settings),
+        profile,
+        where,
+        _source_digest(),
+        extensions_digest(settings.pipeline),
+    )
 
 
 def kernels_name(plan: Any, gpu: str) -> str:

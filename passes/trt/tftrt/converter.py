@@ -7,20 +7,20 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from passes import formats, trt
+from passes import formats
 from passes.formats.graphdef import attachments
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import GraphpassError, Model, ShapeAttr
 from passes.ir.copying import copy_model
+from passes.trt import serving
+from passes.trt.conversion.convert import convert
+from passes.trt.conversion.report import ConversionReport
+from passes.trt.serving.signature import ServedSignature
 from passes.trt.tftrt import profiles
-
-if TYPE_CHECKING:
-    from passes.trt.conversion.report import ConversionReport
-    from passes.trt.serving.signature import ServedSignature
 
 InputFunction = Callable[[], Iterable[Any]]
 
@@ -92,7 +92,7 @@ class TrtGraphConverterV2:
         self._conversion: _Conversion | None = None
 
     def convert(self, calibration_input_fn: InputFunction | None = None) -> ConvertedFunction:
-        """Segment the model, and return its signature. Engines are built when they are first needed."""
+        """Subgraph the model, and return its signature. Engines are built when they are first needed."""
         params = self._params
         calibrates = params.precision_mode.upper() == TrtPrecisionMode.INT8 and params.use_calibration
         if calibrates != (calibration_input_fn is not None):
@@ -168,7 +168,7 @@ class _Conversion:
         if self._signature is None:
             model = self.built()
             plans = max((len(engine.shapes) for engine in self.report.engines), default=0)
-            served = trt.load(
+            served = serving.load(
                 model,
                 max_cached_engines=max(self._params.maximum_cached_engines, plans),
                 build_new_shapes=self._params.allow_build_at_runtime,
@@ -184,7 +184,7 @@ class _Conversion:
 
     def _convert(self, **options: Any) -> Model:
         model, params = copy_model(self._original), self._params
-        self.report = trt.convert(
+        self.report = convert(
             model,
             min_segment_size=params.minimum_segment_size,
             workspace_bytes=params.max_workspace_size_bytes or None,

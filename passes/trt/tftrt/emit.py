@@ -1,49 +1,37 @@
 """Writing segments as TRTEngineOp nodes, which a TensorFlow that has TF-TRT builds on first use."""
 
-from passes.ir import DType, Function, FunctionRef, GraphpassError, Node, ShapeAttr
+from passes.ir import Function, FunctionRef, Model, Node, ShapeAttr
 from passes.ir.copying import copy_function
+from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
 from passes.ops.tftrt import ENGINE_OP
+from passes.trt.conversion.build_engines import BuildEngines, name_after_digest
+from passes.trt.conversion.pipeline import check_tftrt_precision
 from passes.trt.engines.settings import EngineSettings
-from passes.trt.network.registry import require
+from passes.trt.segmentation.segments import segments
 
-_PRECISIONS = ("fp32", "fp16")
 _DEFAULT_WORKSPACE_BYTES = 1 << 30
-_TYPES = (DType.BOOL, DType.INT8, DType.FLOAT16, DType.FLOAT32, DType.INT32)
-# The pure ops for which TensorFlow 2.17 has a TF-TRT converter.
-_OPS = """
-    Abs Acos Acosh Add AddN AddV2 ArgMax ArgMin Asin Asinh Atan Atanh AvgPool AvgPool3D BatchMatMul
-    BatchMatMulV2 BiasAdd Cast Ceil ClipByValue CombinedNonMaxSuppression ConcatV2 Conv2D Conv2DBackpropInput
-    Conv3D Conv3DBackpropInputV2 Cos Cosh DataFormatVecPermute DepthToSpace DepthwiseConv2dNative Div Einsum
-    Elu Equal Erf Exp ExpandDims FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars Fill Floor FloorDiv
-    FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 GatherV2 Greater GreaterEqual Identity IdentityN
-    LeakyRelu Less LessEqual Log LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max MaxPool MaxPool3D
-    Maximum Mean Min Minimum Mul Neg OnesLike Pack Pad Pow Prod QuantizeAndDequantizeV2
-    QuantizeAndDequantizeV3 Range RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor
-    Round Rsqrt Select SelectV2 Selu Shape Sigmoid Sign Sin Sinh Slice Snapshot Softmax Softplus Softsign
-    SpaceToDepth Split Sqrt Square SquaredDifference Squeeze StopGradient StridedSlice Sub Sum Tan Tanh Tile
-    TopKV2 Transpose Unpack ZerosLike
-"""
-_CONVERTIBLE = frozenset(_OPS.split())
 
 
-def is_asked_for(emit: str, precision: str) -> bool:
-    """Checks the `emit` of a conversion."""
-    if emit not in ("engines", "tftrt"):
-        raise GraphpassError(f"emit must be 'engines' or 'tftrt', not {emit!r}")
-    if emit == "tftrt" and precision not in _PRECISIONS:
-        raise GraphpassError(f"TF-TRT nodes can be written in {' or '.join(_PRECISIONS)}, not {precision}")
-    return emit == "tftrt"
+@register_pass("emit-tftrt", after=("outline-segments", "choose-precision"))
+def emit_tftrt(
+    model: Model, context: Context, *, workspace_bytes: int | None = None, require_full: bool = False
+) -> None:
+    """Write each segment as a TRTEngineOp, in place of `build-engines`.
+
+    It follows `outline-segments{for-tftrt=true}`. The segments share `workspace-bytes` evenly.
+
+    Example: a segment in FP16 becomes `TRTEngineOp(x, segment_func=..., precision_mode="FP16")`.
+    """
+    for segment in segments(model):
+        check_tftrt_precision(segment.precision or "fp32")
+    builder = BuildEngines(workspace_bytes=workspace_bytes, require_full=require_full)
+    for engine in builder.convert_segments(model, context, profiles=False):
+        name_after_digest(engine)
+        engine.report.name = _write_node(engine.segment.call, engine.settings)
 
 
-def require_convertible(node: Node) -> None:
-    """Raises Unsupported. One op that TF-TRT lacks would send its whole segment down the native path."""
-    require(node.op in _CONVERTIBLE, "TF-TRT has no converter for it")
-    for value in (*node.inputs, *node.outputs):
-        require(value.tensor is not None or value.dtype in _TYPES, f"TF-TRT has no {value.dtype}")
-
-
-def write_tftrt_node(call: Node, settings: EngineSettings) -> str:
+def _write_node(call: Node, settings: EngineSettings) -> str:
     """Turn the call of a segment into a TRTEngineOp, and return its name."""
     graph, model = call.graph, call.graph.model
     segment = model.functions[call.attr("f").name]

@@ -33,7 +33,7 @@ def native_segment(engine: Node) -> Function:
 def _name(attribute: object) -> str:
     if isinstance(attribute, FunctionRef):
         return attribute.name
-    return attribute.decode(errors="replace") if isinstance(attribute, bytes) else ""
+    return attribute.decode(errors="backslashreplace") if isinstance(attribute, bytes) else ""
 
 
 def _embedded_segment(engine: Node) -> Function:

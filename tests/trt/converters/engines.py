@@ -9,7 +9,7 @@ from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
 from passes.trt.network.net import Net
 from passes.trt.network.translate import translate_function
-from passes.trt.segmentation.outlining import Segment, extract_function
+from passes.trt.segmentation.outlining import Subgraph, extract_function
 from passes.trt.segmentation.support import SupportChecker
 from tests.trt.converters.pack import is_fused
 
@@ -31,7 +31,7 @@ class Converted:
         model = passes.load(case.graph_def, inputs=case.inputs, outputs=case.outputs)
         passes.Pipeline.parse(case.pipeline).run(model)
         assert not (refusals := refusals_of(model)), f"{case.name} is declined: {refusals}"
-        segment = Segment.of([n for n in model.graph.sorted_nodes() if n.op not in ("Placeholder", "Const")])
+        segment = Subgraph.of([n for n in model.graph.sorted_nodes() if n.op not in ("Placeholder", "Const")])
         inputs = [case.inputs.index(value.name) for value in segment.inputs]
         self.feeds = [[arrays[index] for index in inputs] for arrays in case.feeds]
         self._outputs = [[value.name for value in segment.outputs].index(name) for name in case.outputs]

@@ -101,7 +101,8 @@ def test_an_implicit_batch_has_a_plan_for_each_other_size():
 def test_int8_calibrates_on_what_the_function_yields(original, builds, tmp_path, monkeypatch):
     calls, convert = [], passes.trt.convert
     monkeypatch.setattr(
-        passes.trt, "convert", lambda *given, **options: calls.append(options) or convert(*given, **options)
+        "passes.trt.tftrt.converter.convert",
+        lambda *given, **options: calls.append(options) or convert(*given, **options),
     )
     converter = trt.TrtGraphConverterV2(original, precision_mode="INT8")
     with pytest.raises(GraphpassError, match="give calibration_input_fn"):

@@ -1,7 +1,7 @@
 import pytest
 
 from passes import GraphpassError
-from passes.cli.shapes import common_dims, parse_shapes
+from passes.ir.shape_text import common_dims, parse_shapes
 
 
 @pytest.mark.parametrize("text", ["1x224x3", "1,224,3", "1, 224, 3", "1X224X3", "[1,224,3]", "(1, 224, 3,)"])

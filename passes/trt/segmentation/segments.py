@@ -1,0 +1,153 @@
+"""A model's segments, from `outline-segments` until `build-engines`.
+
+A segment is a call to a function of its own. The call's attribute `_graphpass_segment` holds, as JSON, what
+has been chosen for it.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from passes.ir import Function, GraphpassError, Model, Node, Value
+from passes.ir.library import is_marked
+from passes.ir.splice import splice
+from passes.ir.traversal import ancestors
+from passes.ops import infer_shapes
+from passes.trt.segmentation.flops import flop_count
+from passes.trt.segmentation.grouping import placements
+from passes.trt.segmentation.outlining import Subgraph, extract_function, substitute
+from passes.trt.segmentation.search import native_nodes
+
+PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+SEGMENT_ATTR = "_graphpass_segment"
+_REASONS = "reasons to stay native"
+
+
+class Segment:
+    """Nodes that will become one engine. Once dissolved or merged, it is no longer valid."""
+
+    def __init__(self, call: Node) -> None:
+        self.call = call
+
+    def __repr__(self) -> str:
+        return f"<segment {self.name}: {len(self.function)} nodes>"
+
+    @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
+    def function(self) -> Function:
+        """Holds its nodes. A pass may edit it like any function, provided that they still convert."""
+        if self.call.is_removed or SEGMENT_ATTR not in self.call.attrs:
+            raise GraphpassError(f"the segment {self.name!r} has been dissolved, merged or built")
+        return self.call.graph.model.functions[self.call.attr("f").name]
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Sorted, without the constants."""
+        body = set(self.function.body)
+        return [node for node in self.function.sorted_nodes() if node in body and node.op != "Const"]
+
+    @property
+    def share(self) -> float:
+        """Of the model's arithmetic, from 0 to 1."""
+        return shares(self.function.model)[self.call]
+
+    @property
+    def precision(self) -> str | None:
+        """None until it is set. `choose-precision` leaves a precision that is set as it is."""
+        return self.stored.get("precision")
+
+    @precision.setter
+    def precision(self, precision: str) -> None:
+        if precision not in PRECISIONS:
+            raise GraphpassError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+        self.store({"precision": precision})
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return dict(json.loads(self.call.attrs[SEGMENT_ATTR]))
+
+    def store(self, choices: Mapping[str, Any]) -> None:
+        self.call.set_attr(SEGMENT_ATTR, json.dumps(choices, separators=(",", ":")).encode())
+
+    def dissolve(self, reason: str = "a pass dissolved its segment") -> list[Node]:
+        """Leave its nodes to TensorFlow, and return them. The report shows the reason."""
+        model = self.function.model
+        nodes = _inline(self.call)
+        note_native(model, dict.fromkeys(nodes, reason))
+        return nodes
+
+    def merge(self, other: Segment) -> Segment:
+        """One segment in place of the two. Raises GraphpassError, and changes nothing, if that cannot be."""
+        model, graph, calls = self.function.model, self.call.graph, [self.call, other.call]
+        if other.function is self.function or other.call.graph is not graph:
+            raise GraphpassError("only two different segments of one graph can be merged")
+        refused = f"{self.name!r} and {other.name!r} cannot be merged"
+        if len({placement for node, placement in placements(graph).items() if node in calls}) > 1:
+            raise GraphpassError(f"{refused}: they differ in device, branch or signature")
+        awaited = ancestors(source for call in calls for source in call.predecessors if source not in calls)
+        if any(call in awaited for call in calls):
+            raise GraphpassError(f"{refused}: other nodes run between them, so that would make a cycle")
+        precision = self.precision if self.precision == other.precision else None
+        infer_shapes(graph)
+        (merged,) = outline(model, [Subgraph.of(sorted(calls, key=graph.sorted_nodes().index))])
+        for inner in [node for node in merged.function if SEGMENT_ATTR in node.attrs]:
+            _inline(inner)
+        if precision is not None:
+            merged.precision = precision
+        return merged
+
+
+def segments(model: Model) -> list[Segment]:
+    """Those that `outline-segments` has made and `build-engines` has yet to build."""
+    return [Segment(node) for graph in model.graphs for node in graph if SEGMENT_ATTR in node.attrs]
+
+
+def outline(model: Model, subgraphs: Sequence[Subgraph]) -> list[Segment]:
+    functions = [extract_function(each, f"graphpass_segment_{index}") for index, each in enumerate(subgraphs)]
+    renamed: dict[Value, Value] = {}
+    made = [
+        Segment(substitute(subgraph, function, renamed)) for subgraph, function in zip(subgraphs, functions)
+    ]
+    for segment in made:
+        segment.store({})
+    return made
+
+
+def _inline(call: Node) -> list[Node]:
+    graph, name = call.graph, call.attr("f").name
+    nodes = splice(call, graph.model.functions[name], set(), keeps_names=True)
+    graph.model.remove_function(name)
+    if call.outputs:
+        graph.replace(call, list(call.inputs))
+    return [node for node in nodes if not node.is_removed]
+
+
+def shares(model: Model) -> dict[Node, float]:
+    """The part of the model's arithmetic in the call of each segment or engine."""
+    for graph in model.graphs:
+        infer_shapes(graph)
+    flops = {node: flop_count(node) for graph in model.graphs for node in graph if is_marked(node)}
+    total = sum(flops.values()) + sum(flop_count(node) for node in native_nodes(model) if not node.callees)
+    return {call: count / max(total, 1) for call, count in flops.items()}
+
+
+def original_name(value: Value) -> str:
+    """The name that a value of a segment's graph had before outlining."""
+    if not is_marked(value.node):
+        return value.name
+    return value.node.graph.model.functions[value.node.attr("f").name].results[value.index].name
+
+
+def note_native(model: Model, reasons: Mapping[Node, str]) -> None:
+    named = {(node.graph.name, node.name): reason for node, reason in reasons.items()}
+    model.metadata[_REASONS] = model.metadata.get(_REASONS, {}) | named
+
+
+def why_native(model: Model, nodes: Iterable[Node]) -> dict[Node, str]:
+    reasons = model.metadata.get(_REASONS, {})
+    return {node: reasons.get((node.graph.name, node.name), "it is in no segment") for node in nodes}
