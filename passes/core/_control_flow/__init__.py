@@ -1,0 +1,1 @@
+"""From the control flow of TensorFlow 1 to While, If and TensorLists."""

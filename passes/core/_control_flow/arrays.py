@@ -1,0 +1,227 @@
+"""TensorArrays as TensorLists.
+
+A TensorArray is a resource, whose ops are ordered by a float called the flow. Where that float passes
+through every write that a reader must see, it can be the list itself.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from passes.core._control_flow.regions import require
+from passes.core._functional import element_shape
+from passes.ir import Array, Dim, DType, Graph, Node, ShapeAttr, Tensor, Value
+from passes.ir.guards import guard_of
+from passes.ir.semantics import is_protected
+from passes.ir.traversal import ancestors
+from passes.manager import Builder
+from passes.ops.registry import PartialShape
+from passes.ops.sizes import either_shape
+
+# Each of these takes the handle first and the flow last.
+_WRITE, _SCATTER, _SPLIT = _WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")
+_READ, _GATHER, _CONCAT, _SIZE = _READERS = (
+    "TensorArrayReadV3",
+    "TensorArrayGatherV3",
+    "TensorArrayConcatV3",
+    "TensorArraySizeV3",
+)
+_CARRIES_HANDLE = frozenset({"Identity", "Enter", "Switch"})
+_CARRIES_FLOW = _CARRIES_HANDLE | {"Merge", "NextIteration", "Exit"}
+
+
+def find_arrays(graph: Graph) -> Iterator["TensorArray"]:
+    """Each is traced when its turn comes, as rewriting one may add readers to the flow of another."""
+    return map(TensorArray, graph.find("TensorArrayV3"))
+
+
+def _carried(start: Value, ops: frozenset[str]) -> dict[Value, None]:
+    """A value, and what becomes of it as it passes through those ops."""
+    found, pending = {start: None}, [start]
+    for value in pending:
+        for user, _ in value.uses:
+            if user.op in ops:
+                new = [each for each in _carrying_outputs(user) if each not in found]
+                found.update(dict.fromkeys(new))
+                pending += new
+    return found
+
+
+def _carrying_outputs(node: Node) -> list[Value]:
+    return node.outputs[:1] if node.op == "Merge" else node.outputs
+
+
+class TensorArray:
+    """One array, with all the nodes that handle it."""
+
+    rule = "tensor_array"
+
+    def __init__(self, creation: Node) -> None:
+        self.name, self._creation = creation.name, creation
+        self._handles = _carried(creation.outputs[0], _CARRIES_HANDLE)
+        self._flows = _carried(creation.outputs[1], _CARRIES_FLOW.union(_WRITERS))
+        self._users = {user: None for value in (*self._handles, *self._flows) for user, _ in value.uses}
+        self._writers = [node for node in self._users if node.op in _WRITERS]
+        self._readers = [node for node in self._users if node.op in _READERS]
+        self._carriers = [node for node in self._users if node.op in _CARRIES_FLOW]
+
+    def declare_element_shape(self) -> bool:
+        """Declare the sizes that all written elements share, for inference to use. True if that is news."""
+        if not self._writers or not self._is_self_contained():
+            return False
+        written = ShapeAttr.of(either_shape([_written_shape(node) for node in self._writers])).dims
+        declared = self._creation.attr("element_shape").dims
+        if written is None or (declared is not None and len(declared) != len(written)):
+            return False
+        known = tuple(new if old is None else old for old, new in zip(declared or written, written))
+        if known != declared:
+            self._creation.set_attr("element_shape", ShapeAttr(known))
+        return bool(known != declared)
+
+    def rewrite(self) -> None:
+        """Raises CannotRaise before any edit."""
+        creation, graph = self._creation, self._creation.graph
+        require(self._is_self_contained(), "its handle or its flow has other uses, as in a gradient")
+        require(not any(map(is_protected, (creation, *self._users))), "it touches a TPU cluster")
+        require(self._flow_holds_every_write(), "a write reaches a reader by other means than the flow")
+        splits = [node for node in self._writers if node.op == _SPLIT]
+        require(all(map(self._is_first_write, splits)), "it is split into after a write")
+        whole = [node for node in self._users if node.op in (_SCATTER, _GATHER) and self._takes_all(node)]
+
+        shape, attrs = creation.attr("element_shape").dims, {"element_dtype": creation.attr("dtype")}
+        grows = creation.attr("dynamic_size")
+        for value in (*self._handles, *self._flows):
+            value.dtype = DType.VARIANT
+        for node in self._carriers:
+            kept = {key: item for key, item in node.attrs.items() if key != "T" and key[0] != "_"}
+            graph.rewrite(node, node.op, list(node.inputs), kept)
+        for node in self._writers:
+            _rewrite_writer(node, shape, grows)
+        for node in self._readers:
+            _rewrite_reader(node, shape)
+        for user, position in list(creation.outputs[1].uses):
+            user.set_input(position, creation.output)
+        declared = _constant_beside(creation, element_shape(shape))
+        graph.rewrite(creation, "TensorListReserve", [declared, creation.inputs[0]], attrs)
+        for node in (creation, *self._carriers, *self._writers):
+            # These no longer give the tensors that their names stood for.
+            graph.rename(node, graph.unique_name(f"{node.name}/list"))
+        for node in whole:
+            _move_whole(node, shape)
+
+    def _is_self_contained(self) -> bool:
+        """Whether the handle and the flow lead only to this array's own ops, and come only from them."""
+        handles, flows = self._handles, self._flows
+        if any(value.node.is_pinned for value in (*handles, *flows)):
+            return False
+        for node in self._users:
+            own = [value in handles or value in flows for value in node.inputs]
+            if node.op in (*_WRITERS, *_READERS):
+                fits = node.inputs[0] in handles and node.inputs[-1] in flows and sum(own) == 2
+                fits &= node.attrs.get("dtype", node.attrs.get("T")) in (None, self._creation.attr("dtype"))
+            elif node.op == "Merge":
+                fits = all(value in flows for value in node.inputs)
+            else:
+                fits = node.op in _CARRIES_FLOW and (node.output in handles or node.output in flows)
+            if not fits:
+                return False
+        return True
+
+    def _behind(self, node: Node) -> Iterator[Node]:
+        """The nodes that the flow passes on its way to an op."""
+        found, pending = {node.inputs[-1]}, [node.inputs[-1]]
+        for value in pending:
+            yield value.node
+            new = [each for each in value.node.inputs if each in self._flows and each not in found]
+            found.update(new)
+            pending += new
+
+    def _flow_holds_every_write(self) -> bool:
+        # Each iteration would start again from the list that enters the loop.
+        for writer in self._writers:
+            if any(node.op == "Enter" and node.attr("is_constant") for node in self._behind(writer)):
+                return False
+        for reader in self._readers:
+            unseen = set(self._writers).difference(self._behind(reader))
+            if unseen and not unseen.isdisjoint(ancestors([reader])):
+                return False
+        return True
+
+    def _is_first_write(self, writer: Node) -> bool:
+        return not any(node.op in _WRITERS for node in self._behind(writer))
+
+    def _takes_all(self, node: Node) -> bool:
+        """Whether a scatter or a gather is the `unstack` of a new array, or a `stack`."""
+        if node.op == _SCATTER and not self._is_first_write(node):
+            return False
+        indices, size = node.inputs[1], self._creation.inputs[0]
+        count: Dim | None = None
+        if (known := indices.constant) is not None:
+            count = known.size if np.array_equal(known, np.arange(known.size)) else None
+        elif indices.node.op == "Range":
+            start, limit, step = indices.node.inputs
+            if (start.elements, step.elements) != ((0,), (1,)):
+                return False
+            if (
+                limit.node in self._readers
+                and limit.node.op == _SIZE
+                and limit.node.inputs[-1] is node.inputs[-1]
+            ):
+                return True
+            if limit is size and not self._creation.attr("dynamic_size"):
+                return True
+            (count,) = limit.elements or (None,)
+        return count is not None and size.elements == (count,) and not self._creation.attr("dynamic_size")
+
+
+def _written_shape(writer: Node) -> PartialShape:
+    shape = writer.inputs[1 if writer.op == _SPLIT else 2].shape
+    if writer.op == _WRITE or not shape:
+        return shape if writer.op == _WRITE else None
+    return shape[1:] if writer.op == _SCATTER else (None, *shape[1:])
+
+
+def _constant_beside(node: Node, array: Array) -> Value:
+    """A constant in the node's frame."""
+    graph, tensor = node.graph, Tensor.of(array)
+    anchors = [graph.anchor(node.inputs[-1])] if guard_of(node).frames else []
+    attrs = {"value": tensor, "dtype": tensor.dtype}
+    return graph.add("Const", (), attrs, name=f"{node.name}/constant", control_inputs=anchors).output
+
+
+def _rewrite_writer(node: Node, shape: PartialShape, grows: bool) -> None:
+    graph, (_, first, second, items) = node.graph, node.inputs
+    if node.op == _WRITE:
+        attrs = {"resize_if_index_out_of_bounds": True} if grows else {}
+        graph.rewrite(node, "TensorListSetItem", [items, first, second], attrs)
+    elif node.op == _SCATTER:
+        graph.rewrite(node, "TensorListScatterIntoExistingList", [items, second, first])
+    else:
+        node.add_control_input(graph.anchor(items))
+        graph.rewrite(node, "TensorListSplit", [first, _constant_beside(node, element_shape(shape)), second])
+
+
+def _rewrite_reader(node: Node, shape: PartialShape) -> None:
+    graph, (_, *index, items) = node.graph, node.inputs
+    if node.op == _SIZE:
+        graph.rewrite(node, "TensorListLength", [items])
+        return
+    if node.op == _GATHER and node.output.shape:
+        shape = node.output.shape[1:]
+    inputs = [items, *index, _constant_beside(node, element_shape(shape))]
+    if node.op == _CONCAT:
+        inputs.append(_constant_beside(node, np.zeros(0, np.int64)))
+    op = {_READ: "TensorListGetItem", _GATHER: "TensorListGather", _CONCAT: "TensorListConcatV2"}[node.op]
+    graph.rewrite(node, op, inputs, {"element_dtype": node.attr("dtype")})
+
+
+def _move_whole(node: Node, shape: PartialShape) -> None:
+    """Drop the indices, which only count."""
+    build = Builder(node)
+    if node.op == "TensorListGather":
+        (items, _, declared), count = node.inputs, (node.output.shape or (None,))[0]
+        attrs = {"element_dtype": node.output.dtype, "num_elements": count if isinstance(count, int) else -1}
+        whole = build.op("TensorListStack", items, declared, **attrs)
+    else:
+        whole = build.op("TensorListFromTensor", node.inputs[1], build.constant(element_shape(shape)))
+    node.graph.replace(node, whole)
