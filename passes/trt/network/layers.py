@@ -34,6 +34,8 @@ class Layers:
         self.calls: list[str] = []
         # Whether layers are being added inside a conditional.
         self.is_in_branch = False
+        # Boolean scalars that all hold whenever TensorFlow would run the node being converted.
+        self.path_conditions: list[Operand] = []
         # The tensors that a convolution's kernel may write itself.
         self.convolved: set[Any] = set()
 
