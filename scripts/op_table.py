@@ -36,7 +36,7 @@ def page() -> str:
     results = json.loads((ROOT / "benchmarks/results/converters.json").read_text())
     rows = []
     for op, found in sorted(converters().items()):
-        if found.function.__module__.startswith("passes.") and not op.startswith("_"):
+        if found.function.__module__.startswith("passes.") and not op.startswith("_Engine"):
             result = results["ops"].get(op)
             passed = "not run" if result is None else f"{result['passed']} of {result['cases']}"
             rows.append(f"| {op} | {_types(op, found.dtypes)} | {_IN_16_BITS[found.arithmetic]} | {passed} |")

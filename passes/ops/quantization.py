@@ -125,3 +125,28 @@ def _scaled(node: Node, low: Array, high: Array, bits: int) -> Grid:
     steps.append((np.multiply, density))
     steps += [(np.add, _HALF), (np.floor,)] if node.attr("round_mode", "") == "HALF_UP" else [(np.rint,)]
     return Grid(low, high, spacing, [*steps, (np.multiply, spacing)])
+
+
+def dequantized(node: Node, levels: Array, low: Array, high: Array) -> Array:
+    """What a Dequantize gives, in float32."""
+    mode, axis, limits = node.attr("mode"), node.attr("axis"), np.iinfo(levels.dtype)
+    if axis == -1:
+        require(low.size == high.size == 1, "its range is not a scalar")
+    else:
+        require(0 <= axis < levels.ndim and mode != "MIN_FIRST", "TensorFlow takes no such axis")
+        require(low.shape == high.shape == (levels.shape[axis],), "its range does not suit the channels")
+    low, high = (
+        end.reshape(() if axis == -1 else (-1, *[1] * (levels.ndim - 1 - axis))) for end in (low, high)
+    )
+    x, spacing = levels.astype(np.float32), (high - low) / np.float32(limits.max - limits.min)
+    if mode == "SCALED":
+        scale = high / np.float32(limits.max)
+        if limits.min:
+            scale = np.maximum(scale, low / np.float32(limits.min + node.attr("narrow_range")))
+        return np.asarray(x * scale)
+    if mode == "MIN_COMBINED":
+        return np.asarray((x - np.float32(limits.min)) * spacing + low)
+    # MIN_FIRST moves the range so that zero is a level, and rounds halves away from zero.
+    if low != high:
+        low = np.float32(np.trunc(float(low / spacing) + np.copysign(0.5, low))) * spacing
+    return np.asarray(low - np.float32(limits.min) * spacing + x * spacing)

@@ -105,7 +105,9 @@ def scatter_nd(node: Node, indices: Array, updates: Array, sizes: Array) -> Arra
 
 
 @shape_rule(
-    *(f"TensorScatter{kind}" for kind in ("Update", "Add", "Sub", "Min", "Max")), "TensorStridedSliceUpdate"
+    *(f"TensorScatter{kind}" for kind in ("Update", "Add", "Sub", "Min", "Max")),
+    "TensorStridedSliceUpdate",
+    "XlaDynamicUpdateSlice",
 )
 def updated_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
@@ -124,7 +126,7 @@ def unsorted_segment_sum(node: Node, data: Array, ids: Array, count: Array) -> A
 
 
 @shape_rule(
-    *(f"Subgraph{kind}" for kind in ("Sum", "Prod", "Min", "Max", "Mean")),
+    *(f"Segment{kind}" for kind in ("Sum", "Prod", "Min", "Max", "Mean")),
     *(f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")),
 )
 def segment_shape(node: Node) -> PartialShape:
@@ -223,6 +225,11 @@ def stitch(node: Node, *inputs: Array) -> Array:
 @shape_rule("LowerBound", "UpperBound")
 def bound_shape(node: Node) -> PartialShape:
     return with_rank(node.inputs[1], 2)
+
+
+@shape_rule("XlaDynamicSlice")
+def dynamic_slice_shape(node: Node) -> PartialShape:
+    return elements_of(node.inputs[2])
 
 
 @shape_rule("SparseToDense")

@@ -9,7 +9,17 @@ from passes.ops import traits
 from passes.ops.einsum import parse_equation
 from passes.ops.numerics import MAX_MULTIPLICATIONS, add_up, approximate_kernel, scalar, zero
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
-from passes.ops.sizes import Size, broadcast_shapes, known_int, same_shape, same_size, shape_of, with_rank
+from passes.ops.sizes import (
+    Size,
+    add,
+    array_of,
+    broadcast_shapes,
+    elements_of,
+    same_shape,
+    same_size,
+    shape_of,
+    with_rank,
+)
 
 
 def _transposes(node: Node) -> tuple[bool, bool]:
@@ -100,17 +110,25 @@ def band_part(node: Node, x: Array, lower: Array, upper: Array) -> Array:
     )
 
 
-def _require_main_diagonal(node: Node) -> None:
-    """The later versions of the diagonal ops take an offset, which is nearly always 0."""
-    require(len(node.inputs) == 1 or known_int(node.inputs[1]) == 0, "the diagonal may not be the main one")
+def _diagonals(node: Node) -> tuple[int, int]:
+    """The offsets of the lowest and the highest diagonal."""
+    offsets = array_of(node.inputs[1]).reshape(-1).tolist() if len(node.inputs) > 1 else [0]
+    return offsets[0], offsets[-1]
 
 
 @shape_rule("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def matrix_diag_shape(node: Node) -> PartialShape:
-    _require_main_diagonal(node)
-    require(all(known_int(size) == -1 for size in node.inputs[2:4]), "the matrix may not be square")
-    sizes = shape_of(node.inputs[0])
-    return (*sizes, sizes[-1])
+    (low, high), (*batch, length) = _diagonals(node), shape_of(node.inputs[0])
+    batch = batch if low == high else batch[:-1]
+    given = [elements_of(size)[0] for size in node.inputs[2:4]] or [-1, -1]
+    if given == [-1, -1]:
+        return (*batch, *[add(length, max(-high, low, 0))] * 2)
+    least = add(length, -min(high, 0)), add(length, max(low, 0))
+    # The size that is left out depends on whether the other one is, if that is not known.
+    sizes = [
+        size if size != -1 else None if None in given else smallest for size, smallest in zip(given, least)
+    ]
+    return (*batch, *sizes)
 
 
 @kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
@@ -132,11 +150,10 @@ def matrix_set_diag(node: Node, x: Array, diagonal: Array, offset: Array | None 
 
 @shape_rule("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def matrix_diag_part_shape(node: Node) -> PartialShape:
-    _require_main_diagonal(node)
-    *batch, rows, columns = shape_of(node.inputs[0])
-    if isinstance(rows, int) and isinstance(columns, int):
-        return (*batch, min(rows, columns))
-    return (*batch, rows if rows == columns else None)
+    (low, high), (*batch, rows, columns) = _diagonals(node), shape_of(node.inputs[0])
+    a, b = add(rows, min(high, 0)), add(columns, -max(low, 0))
+    length = min(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else None
+    return (*batch, length) if low == high else (*batch, high - low + 1, length)
 
 
 @kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")

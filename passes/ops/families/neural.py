@@ -157,7 +157,7 @@ def unchanged_shape(node: Node) -> PartialShape:
     return with_rank(node.inputs[0], _rank(node))
 
 
-@shape_rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+@shape_rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx")
 def batch_norm_shape(node: Node) -> list[PartialShape]:
     x, scale = node.inputs[0].shape, with_rank(node.inputs[1], 1)
     if x is None:

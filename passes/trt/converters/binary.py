@@ -10,24 +10,23 @@ from passes.ir import Node
 from passes.trt.converters.unary import log_one_plus
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import INTEGERS, NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import BYTES, INTEGERS, NUMBERS, Arithmetic, converter, require
 
 _OPERATIONS = {
     "Add": "SUM",
     "AddV2": "SUM",
     "Sub": "SUB",
     "Mul": "PROD",
-    "Div": "DIV",
 }
 _MULTIPLIED_POWERS = range(1, 9)
 
 
-@converter(*_OPERATIONS, dtypes=NUMBERS)
+@converter(*_OPERATIONS, dtypes=(*NUMBERS, *BYTES))
 def one_layer(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
-    return net.binary(_OPERATIONS[node.op], a, b)
+    return net.wrap_around(net.binary(_OPERATIONS[node.op], a, b), node.output.dtype)
 
 
-@converter("Maximum", "Minimum", dtypes=NUMBERS)
+@converter("Maximum", "Minimum", dtypes=(*NUMBERS, *BYTES))
 def extreme(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     return _keeping_nan(net, node.op[:3].upper(), a, b)
 
@@ -74,12 +73,9 @@ def power(net: Net, node: Node, x: Operand, exponent: Operand) -> Operand:
 
 
 @converter("RealDiv")
-def divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
-    return a / b
-
-
 @converter("TruncateDiv", dtypes=INTEGERS)
-def truncating_divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+@converter("Div", dtypes=NUMBERS)
+def divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     return a / b
 
 
@@ -90,14 +86,17 @@ def floor_divide(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
 
 @converter("FloorMod", "TruncateMod", "Mod", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
 def remainder(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    if not a.is_floating:
+        return a - (a // b if node.op == "FloorMod" else a / b) * b
     # Any other quotient is rounded, and can be off by a whole divisor.
-    is_exact = not a.is_floating or (
-        b.array is not None and (np.abs(np.frexp(b.array.astype(np.float32))[0]) == 0.5).all()
-    )
+    is_exact = b.array is not None and (np.abs(np.frexp(b.array.astype(np.float32))[0]) == 0.5).all()
     require(is_exact, "a floating divisor is not a constant power of two")
-    if node.op == "FloorMod":
-        return a - a // b * b
-    return a - net.truncate(a / b) * b
+    # A finite dividend whose quotient overflows is a multiple of the divisor.
+    overflows = net.unary("ISINF", quotient := a / b) & ~net.unary("ISINF", a)
+    rest = net.where(overflows, 0, a - net.truncate(quotient) * b)
+    if node.op != "FloorMod":
+        return rest
+    return net.where(rest * net.unary("SIGN", b) < 0, rest + b, rest)
 
 
 @converter("DivNoNan")
@@ -124,6 +123,10 @@ def angle(net: Net, node: Node, y: Operand, x: Operand) -> Operand:
     def has_minus_sign(value: Operand) -> Operand:
         return (value < 0) | (1 / value < 0)
 
-    principal = net.where(net.equal(y, 0), y, net.unary("ATAN", y / x))
+    # The quotient of two infinities is NaN, but their angle is that of their signs.
+    is_diagonal = net.unary("ISINF", x) & net.unary("ISINF", y)
+    slope = net.where(is_diagonal, net.unary("SIGN", y) * net.unary("SIGN", x), y / x)
+    is_origin = net.equal(y, 0) & net.equal(x, 0)
+    principal = net.where(is_origin, y, net.unary("ATAN", slope))
     turned = net.where(has_minus_sign(y), principal - math.pi, principal + math.pi)
     return net.where(has_minus_sign(x), turned, principal)

@@ -1,8 +1,10 @@
 """Ops that make a tensor from a few numbers."""
 
+import functools
+
 import numpy as np
 
-from passes.ir import Node
+from passes.ir import DType, Node, Value
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import ANY_TYPE, INTEGERS, Arithmetic, converter, require
@@ -23,9 +25,27 @@ def fill_like(net: Net, node: Node, x: Operand) -> Operand:
 
 @converter("Range", dtypes=INTEGERS, arithmetic=Arithmetic.NONE)
 def count(net: Net, node: Node, start: Operand, limit: Operand, delta: Operand) -> Operand:
-    require(node.output.dtype in INTEGERS, "the length of a floating range depends on rounding")
-    (first,), (last,), (step,) = (net.as_sizes(x, "the range") for x in (start, limit, delta))
-    return net.iota(net.maximum(-((first - last) // step), 0), start.dtype) * delta + start
+    dtype = node.output.dtype
+    require(dtype in (*INTEGERS, DType.FLOAT32), f"it computes in {dtype}")
+    bounds = (start, limit, delta)
+    integers = bounds if dtype in INTEGERS else map(functools.partial(_whole, net), bounds, node.inputs)
+    (first,), (last,), (step,) = (net.as_sizes(x, "the range") for x in integers)
+    start, delta = (net.cast(x, dtype.numpy) for x in (start, delta))
+    return net.iota(net.maximum(-((first - last) // step), 0), dtype.numpy) * delta + start
+
+
+def _whole(net: Net, x: Operand, value: Value) -> Operand:
+    """The integer behind a bound of a floating range. TensorRT cannot derive a size from a float."""
+    if x.array is not None and abs(x.array.item()) <= 2**24 and float(x.array.item()).is_integer():
+        return net.cast(x, np.int64)
+    if x.cast_from is not None and not x.cast_from.is_floating:
+        return x.cast_from
+    # A trial sees this node alone. An engine gets its own copy of the cast, as of all arithmetic on sizes.
+    is_cast = net.is_trial and value.node.op == "Cast" and value.node.inputs[0].dtype in INTEGERS
+    require(is_cast, "the length of a floating range depends on rounding, unless its bounds are integers")
+    stand_in = net.input(f"size_{net.network.definition.num_inputs}", np.int64, [])
+    stand_in.is_size = x.is_size
+    return stand_in
 
 
 @converter("LinSpace", arithmetic=Arithmetic.WIDE)
@@ -33,7 +53,11 @@ def evenly_spaced(net: Net, node: Node, start: Operand, stop: Operand, number: O
     length = int(number.constant("the number of values").item())
     require(length > 0, "the number of values is not positive")
     fractions = np.linspace(0, 1, length)
-    return start * net.constant(1 - fractions, start.dtype) + stop * net.constant(fractions, start.dtype)
+    between = start + (stop - start) * net.constant(fractions, start.dtype)
+    # The ends are exact, even if the other is infinite.
+    return net.where(
+        net.constant(fractions == 0), start, net.where(net.constant(fractions == 1), stop, between)
+    )
 
 
 @converter("OneHot", dtypes=ANY_TYPE)
@@ -44,11 +68,3 @@ def one_hot(net: Net, node: Node, indices: Operand, depth: Operand, on: Operand,
     classes = net.iota(net.as_sizes(depth, "the depth")[0], indices.dtype)
     classes = net.expand_dims(classes, range(1, indices.rank + 1 - axis))
     return net.where(net.equal(net.expand_dims(indices, [axis]), classes), on, off)
-
-
-@converter("MatrixBandPart", dtypes=ANY_TYPE)
-def band(net: Net, node: Node, x: Operand, lower: Operand, upper: Operand) -> Operand:
-    require(x.rank >= 2, "the input is not a matrix")
-    rows, columns = (net.iota(net.size(x, axis), lower.dtype) for axis in (-2, -1))
-    below = net.expand_dims(rows, [1]) - columns
-    return net.where((~(lower < 0) & (below > lower)) | (~(upper < 0) & (-below > upper)), 0, x)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from passes.ir import Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import ANY_TYPE, INTEGERS, Arithmetic, converter, require
+from passes.trt.network.registry import ANY_TYPE, BYTES, INTEGERS, Arithmetic, converter, require
 
 
 def require_in_range(indices: Operand, sizes: Sequence[int | None]) -> None:
@@ -23,6 +23,9 @@ def gather(net: Net, node: Node, x: Operand, indices: Operand, axis: Operand | N
     batch += indices.rank if batch < 0 else 0
     require(0 <= batch <= min(along, indices.rank), "the batch dimensions do not suit the axis")
     require_in_range(indices, [x.shape[along]])
+    if x.array is not None and node.inputs[0].dtype in BYTES:
+        # This is exact, and halves a table of quantized embeddings.
+        x = net.cast(x, "float16")
     if batch == 0:
         return net.take(x, indices, along)
     # The gathered axis must follow the batch axes; those that were between go back there afterwards.

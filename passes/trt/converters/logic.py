@@ -3,9 +3,9 @@
 from passes.ir import DType, Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import ANY_TYPE, NUMBERS, converter, require
+from passes.trt.network.registry import ANY_TYPE, BYTES, NUMBERS, converter, require
 
-_ORDERED = (*NUMBERS, DType.UINT8)
+_ORDERED = (*NUMBERS, *BYTES)
 
 
 @converter("Less", "Greater", "LessEqual", "GreaterEqual", dtypes=_ORDERED)

@@ -1,13 +1,17 @@
 """Matrix products."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
-from passes.ir import Node
+import numpy as np
+
+from passes.ir import DType, Node
 from passes.ops import traits
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import Arithmetic, converter, require
+from passes.trt.network.registry import BYTES, FLOATS, Arithmetic, converter, require
 
 # Stand for the axes under an ellipsis; TensorFlow's own labels are letters.
 _ELLIPSIS_LABELS = "01234567"
@@ -26,9 +30,26 @@ def matmul(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
 @converter(*traits.BATCH_MATRIX_PRODUCT, arithmetic=Arithmetic.PRODUCT)
 def batch_matmul(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     types = {value.dtype for value in (*node.inputs, node.output)}
-    require(len(types) == 1 and a.is_floating, "its types are mixed or not floating")
     require(min(a.rank, b.rank) >= 2, "an operand has fewer than 2 dimensions")
-    return net.matmul(_swapped(net, a, node.attr("adj_x")), _swapped(net, b, node.attr("adj_y")))
+    a, b = _swapped(net, a, node.attr("adj_x")), _swapped(net, b, node.attr("adj_y"))
+    if node.output.dtype is DType.INT32 and all(value.dtype in BYTES for value in node.inputs):
+        return _product_of_bytes(net, node, a, b)
+    require(len(types) == 1 and node.output.dtype in FLOATS, "its types are mixed or not floating")
+    return net.matmul(a, b)
+
+
+def _product_of_bytes(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    """Exact: bytes fit TF32, and the terms are summed in runs whose totals fit float32."""
+    run = 2**24 // math.prod(128 if value.dtype is DType.INT8 else 256 for value in node.inputs)
+    depth = a.shape[-1] or b.static_size(-2, "the inner dimension")
+
+    def partial_sum(start: int) -> Operand:
+        left, right = (
+            net.slice_axis(x, axis, start, min(run, depth - start)) for x, axis in ((a, -1), (b, -2))
+        )
+        return net.cast(net.matmul(left, right), np.int32)
+
+    return functools.reduce(operator.add, map(partial_sum, range(0, depth, run)))
 
 
 @converter("Einsum", arithmetic=Arithmetic.PRODUCT)

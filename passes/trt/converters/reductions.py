@@ -7,10 +7,12 @@ import numpy as np
 from passes.ir import DType, Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import FLOATS, NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import BYTES, FLOATS, NUMBERS, Arithmetic, converter, require
 
 _MAX_TOP_K = 3840
-_ORDERED = (*NUMBERS, DType.UINT8)
+# Each value is compared with every element of its row.
+_MAX_SEARCHED = 4096
+_ORDERED = (*NUMBERS, *BYTES)
 
 
 def _axes(x: Operand, axes: Operand) -> list[int]:
@@ -86,9 +88,26 @@ def running_sum(net: Net, node: Node, x: Operand, axis: Operand) -> Operand:
     return net.result(layer, x.layout)
 
 
-@converter("ArgMax", "ArgMin", dtypes=_ORDERED)
+@converter("Cumprod", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def running_product(net: Net, node: Node, x: Operand, axis: Operand) -> Operand:
+    """TensorRT scans only sums. Each step here doubles the number of factors."""
+    (along,) = _axes(x, axis)
+    length, direction = x.static_size(along, "the length of the axis"), 1 if node.attr("reverse") else -1
+
+    def shifted(y: Operand, distance: int) -> Operand:
+        starts = [direction * distance * (each == along) for each in range(y.rank)]
+        return net.slice(y, starts, net.sizes(y), mode="FILL", fill=1)
+
+    x = shifted(_widened(net, x), int(node.attr("exclusive")))
+    for step in range((length - 1).bit_length()):
+        x = x * shifted(x, 2**step)
+    return x
+
+
+@converter("ArgMax", "ArgMin", dtypes=(*_ORDERED, DType.BOOL))
 def position_of_extreme(net: Net, node: Node, x: Operand, axis: Operand) -> Operand:
     (along,) = _axes(x, axis)
+    x = net.cast(x, np.float32) if x.dtype == np.bool_ else x
     _, indices = _top(net, node.op.removeprefix("Arg").upper(), x, 1, along)
     return net.squeeze(indices, [along])
 
@@ -128,3 +147,13 @@ def bucketize(net: Net, node: Node, x: Operand) -> Operand:
     require(boundaries and list(boundaries) == sorted(boundaries), "the boundaries are empty or unsorted")
     is_past = ~(net.expand_dims(x, [x.rank]) < net.constant(boundaries, x.dtype))
     return net.reduce("SUM", net.cast(is_past, np.int32), [-1])
+
+
+@converter("LowerBound", "UpperBound", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def search_sorted(net: Net, node: Node, rows: Operand, values: Operand) -> Operand:
+    require(rows.rank == values.rank == 2, "the operands are not matrices")
+    is_short = rows.static_size(1, "the length of the sorted rows") <= _MAX_SEARCHED
+    require(is_short, f"the sorted rows have over {_MAX_SEARCHED} elements")
+    rows, values = net.expand_dims(rows, [1]), net.expand_dims(values, [2])
+    is_past = rows < values if node.op == "LowerBound" else ~(values < rows)
+    return net.reduce("SUM", net.cast(is_past, np.int32), [2])

@@ -8,14 +8,18 @@ import math
 
 import numpy as np
 
-from passes.ir import Node
+from bindings import numpy_types
+from passes.ir import Node, Value
+from passes.ops import traits
 from passes.trt.converters.gathering import require_in_range
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
-from passes.trt.network.registry import NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import INTEGERS, NUMBERS, Arithmetic, converter, require
 
 # The most elements of a result, which each update may have to visit.
 _MAX_COMPARED = 2**16
+_SEGMENT_REDUCTIONS = [f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")]
+_KEEPING_POSITIONS = frozenset({*traits.PASS_THROUGH, "Cast", "ExpandDims", "Reshape", "Squeeze"})
 
 
 @converter("ScatterNd", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
@@ -36,11 +40,27 @@ def scatter_update(net: Net, node: Node, x: Operand, indices: Operand, updates: 
     return _scatter(net, node, x, indices, updates, adds=False)
 
 
-@converter("UnsortedSegmentSum", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
-def segment_sum(net: Net, node: Node, x: Operand, segments: Operand, count: Operand) -> Operand:
+@converter(*_SEGMENT_REDUCTIONS, dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def segment_reduction(net: Net, node: Node, x: Operand, segments: Operand, count: Operand) -> Operand:
     sizes = [*net.as_sizes(count, "the number of segments"), *net.sizes(x)[segments.rank :]]
     matches, rows = _compared(net, net.expand_dims(segments, [segments.rank]), x, sizes)
-    return net.reshape(_sum_of_matches(net, matches, rows), sizes)
+    operation = node.op.removeprefix("UnsortedSegment").upper()
+    return net.reshape(_reduce_matches(net, operation, matches, rows), sizes)
+
+
+@converter("DenseBincount", "Bincount", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
+def count_values(net: Net, node: Node, x: Operand, size: Operand, weights: Operand) -> Operand:
+    """Keras's multi-hot and count encodings."""
+    bins = int(size.constant("the number of bins").item())
+    require(0 < bins <= _MAX_COMPARED, f"it has no bins, or over {_MAX_COMPARED}")
+    require(node.op == "Bincount" or x.rank in (1, 2), "the input is neither a vector nor a matrix")
+    has_weights, is_binary = 0 not in weights.shape, node.attr("binary_output", False)
+    amounts = weights if has_weights and not is_binary else net.constant([1], weights.dtype)
+    if node.op == "Bincount":
+        x, amounts = net.reshape(x, [-1]), net.reshape(amounts, [-1])
+    matches = net.equal(net.expand_dims(x, [x.rank]), net.iota(bins, x.dtype))
+    terms = net.where(matches, net.expand_dims(amounts, [amounts.rank]), 0)
+    return net.reduce("MAX" if is_binary else "SUM", terms, [-2])
 
 
 def _scatter(net: Net, node: Node, x: Operand, indices: Operand, updates: Operand, adds: bool) -> Operand:
@@ -50,14 +70,15 @@ def _scatter(net: Net, node: Node, x: Operand, indices: Operand, updates: Operan
     depth = indices.static_size(-1, "the length of an index")
     require(0 < depth <= x.rank == updates.rank - indices.rank + 1 + depth, "the ranks do not fit")
     require_in_range(indices, x.shape[:depth])
-    if _are_distinct(indices):
+    source = node.inputs[0 if node.op == "ScatterNd" else 1]
+    if _are_distinct(indices) or (depth == 1 and _are_pooled_positions(source)):
         tensors = map(net.tensor, (x, indices, updates))
         return net.result(net.add("scatter", *tensors, net.trt.ScatterMode.ND))
 
     sizes = net.sizes(x)
     matches, rows = _compared(net, indices, updates, sizes)
     if adds:
-        return net.reshape(_sum_of_matches(net, matches, rows), sizes)
+        return net.reshape(_reduce_matches(net, "SUM", matches, rows), sizes)
     last = net.reduce("MAX", net.where(matches, net.iota(net.size(rows, 0), np.int32), -1), [1])
     chosen = net.take(rows, net.binary("MAX", last, 0), 0)
     kept = net.reshape(x, net.sizes(chosen))
@@ -83,6 +104,21 @@ def _compared(net: Net, indices: Operand, updates: Operand, sizes: list[Size]) -
     return net.equal(places, flat), net.reshape(updates, [-1, math.prod(known[depth:])])
 
 
-def _sum_of_matches(net: Net, matches: Operand, rows: Operand) -> Operand:
+def _reduce_matches(net: Net, operation: str, matches: Operand, rows: Operand) -> Operand:
+    limits = numpy_types.float_limits(rows.dtype) if rows.is_floating else np.iinfo(rows.dtype)
+    neutral = net.constant({"SUM": 0, "PROD": 1, "MAX": limits.min, "MIN": limits.max}[operation], rows.dtype)
     # A matrix product would round to TF32, and spread an infinite update to every place.
-    return net.reduce("SUM", net.where(net.expand_dims(matches, [2]), rows, 0), [1])
+    return net.reduce(operation, net.where(net.expand_dims(matches, [2]), rows, neutral), [1])
+
+
+def _are_pooled_positions(indices: Value) -> bool:
+    """Whether they are where a pool with disjoint windows found its maxima, as in SegNet's unpooling."""
+    node = indices.node
+    while node.op in _KEEPING_POSITIONS and node.output.dtype in INTEGERS:
+        node = (indices := node.inputs[0]).node
+    if node.op != "MaxPoolWithArgmax" or indices.index != 1:
+        return False
+    is_across_batch = node.attr("include_batch_in_index") or (indices.shape or ())[:1] == (1,)
+    return is_across_batch and all(
+        size <= step for size, step in zip(node.attr("ksize"), node.attr("strides"))
+    )

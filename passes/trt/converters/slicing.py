@@ -1,7 +1,11 @@
 """Ops that take regular parts of a tensor."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence
+
+import numpy as np
 
 from passes.ir import Node
 from passes.ops import CannotEvaluate
@@ -87,7 +91,15 @@ def block(net: Net, node: Node, x: Operand, begin: Operand, size: Operand) -> Op
     starts: list[Size] = []
     counts: list[Size] = []
     for axis, length in enumerate(net.sizes(x)):
-        start, count = net.as_size(begin, axis, _BOUND), net.as_size(size, axis, _BOUND)
+        count = net.as_size(size, axis, _BOUND)
+        is_placed = begin.is_size or (begin.elements is not None and begin.elements[axis] is not None)
+        if not is_placed and isinstance(count, int) and count > 0:
+            # Only the position depends on data, as that of a decoder's step in its cache does.
+            x = net.take(x, net.iota(count, np.int64) + net.entry(begin, axis), axis)
+            starts.append(0)
+            counts.append(count)
+            continue
+        start = net.as_size(begin, axis, _BOUND)
         if isinstance(count, Operand):
             count = net.where(count < 0, length - start, count)
         elif count == -1:
@@ -96,6 +108,35 @@ def block(net: Net, node: Node, x: Operand, begin: Operand, size: Operand) -> Op
         starts.append(start)
         counts.append(count)
     return net.slice(x, starts, counts)
+
+
+@converter("XlaDynamicSlice", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
+def clamped_block(net: Net, node: Node, x: Operand, begin: Operand, size: Operand) -> Operand:
+    for axis, count in enumerate(net.as_sizes(size, _BOUND)):
+        if not isinstance(count, int) or count != x.shape[axis]:
+            x = net.take(x, net.iota(count, np.int64) + _clamped_start(net, x, begin, axis, count), axis)
+    return x
+
+
+@converter("XlaDynamicUpdateSlice", dtypes=ANY_TYPE)
+def update_block(net: Net, node: Node, x: Operand, update: Operand, begin: Operand) -> Operand:
+    """How keras-hub and transformers write a step into a key-value cache."""
+    require(update.rank == x.rank, "the ranks differ")
+    masks = []
+    for axis, count in enumerate(net.sizes(update)):
+        if isinstance(count, int) and count == x.shape[axis]:
+            continue
+        offsets = net.iota(net.size(x, axis), np.int64) - _clamped_start(net, x, begin, axis, count)
+        masks.append(net.expand_dims((offsets > -1) & (offsets < count), range(1, x.rank - axis)))
+        if count != 1:
+            update = net.take(update, net.binary("MAX", net.binary("MIN", offsets, count - 1), 0), axis)
+    return net.where(functools.reduce(operator.and_, masks), update, x) if masks else update
+
+
+def _clamped_start(net: Net, x: Operand, begin: Operand, axis: int, count: Size) -> Size:
+    """XLA moves a block that would stick out until it fits."""
+    require(begin.shape == (x.rank,), "the bounds do not suit the rank")
+    return net.minimum(net.maximum(net.entry(begin, axis), 0), net.size(x, axis) - count)
 
 
 @converter("Split", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)

@@ -11,7 +11,7 @@ from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.private_ops import BIASED
-from passes.trt.network.registry import ANY_TYPE, NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import ANY_TYPE, BYTES, NUMBERS, Arithmetic, converter, require
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # Below this magnitude six terms of a series are exact in float32; above it, adding 1 loses little.
@@ -144,7 +144,6 @@ def cast(net: Net, node: Node, x: Operand) -> Operand:
         return x
     if target is DType.BOOL:
         return ~net.equal(x, 0)
-    if target is DType.UINT8 and source is not DType.BOOL:
-        whole = net.cast(x, np.int32) if x.is_floating else x
-        return whole - whole // 256 * 256
-    return net.cast(x, target.numpy if target is not DType.UINT8 else np.float32)
+    if target in BYTES:
+        return net.cast(x, np.float32) if source is DType.BOOL else net.wrap_around(x, target)
+    return net.cast(x, target.numpy)

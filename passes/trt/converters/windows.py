@@ -1,5 +1,7 @@
 """What convolution and pooling share: a window's geometry, in the form that TensorRT's layers take."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +10,10 @@ from passes.ir import Node
 from passes.ops import CannotEvaluate, windows
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Layout, Operand, Size
-from passes.trt.network.registry import Unsupported
+from passes.trt.network.registry import Unsupported, require
+
+# Each tap is a layer.
+_MAX_TAPS = 256
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,36 @@ class Window:
             return {"padding_mode": net.trt.PaddingMode.SAME_UPPER}
         before, after = zip(*amounts)
         return {"pre_padding": before, "post_padding": after}
+
+    def spans(self, net: Net, x: Operand) -> list[tuple[Size, Size]]:
+        """For each spatial axis, the padding before it and the number of positions of the window."""
+        spans: list[tuple[Size, Size]] = []
+        for each in self.axes:
+            length, extent = net.size(x, each.axis), each.extent or 0
+            if each.explicit is None:
+                count = (length + (each.stride - 1)) // each.stride
+                spans.append((net.maximum((count - 1) * each.stride + extent - length, 0) // 2, count))
+            else:
+                spans.append((each.explicit[0], (length + (sum(each.explicit) - extent)) // each.stride + 1))
+        require(all(isinstance(n, Operand) or n > 0 for _, n in spans), "the window is larger than the input")
+        return spans
+
+    def padded(self, net: Net, x: Operand, fill: float) -> Operand:
+        """The input from the start of the first window to the end of the last."""
+        if all(each.explicit == (0, 0) for each in self.axes):
+            return x
+        spans = self.spans(net, x)
+        starts = self.spread([-before for before, _ in spans], [0] * x.rank)
+        sizes = [(count - 1) * each.stride + (each.extent or 0) for each, (_, count) in zip(self.axes, spans)]
+        return net.slice(x, starts, self.spread(sizes, net.sizes(x)), mode="FILL", fill=fill)
+
+    def taps(self, net: Net, x: Operand, fill: float) -> list[Operand]:
+        """For each place in the window, in row-major order, what it covers at every position."""
+        require(math.prod(self.kernel) <= _MAX_TAPS, f"the window has over {_MAX_TAPS} elements")
+        sizes = self.spread([count for _, count in self.spans(net, x)], net.sizes(x))
+        x, strides = self.padded(net, x, fill), self.spread(self.strides, [1] * x.rank)
+        places = itertools.product(*(range(0, each.extent or 0, each.dilation) for each in self.axes))
+        return [net.slice(x, self.spread(place, [0] * x.rank), sizes, strides) for place in places]
 
     def spread(self, entries: Sequence[Size], others: Sequence[Size]) -> list[Size]:
         """`others`, a list over all axes, with its spatial entries replaced."""

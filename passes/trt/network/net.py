@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bindings import tensorrt
+from passes.ir import DType
 from passes.trt.network import workarounds
 from passes.trt.network.layers import Layers
 from passes.trt.network.operand import Layout, Operand, Size, Term, natural
-from passes.trt.network.registry import Unsupported, require
+from passes.trt.network.registry import BYTES, Unsupported, require
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
@@ -58,11 +59,15 @@ class Net(Layers):
                 x.casts[wanted] = self.result(
                     self.add("cast", self.held(x), tensorrt.dtype_of(wanted)), x.layout
                 )
+            x.casts[wanted].cast_from = x
         return x.casts[wanted]
 
     def unary(self, operation: str, x: Operand) -> Operand:
         if (known := self._folded(operation, [x])) is not None:
             return known
+        if operation == "NEG" and not x.is_floating:
+            # TensorRT documents this layer for floating-point types only.
+            return 0 - x
         return self.result(
             self.add("unary", self.held(x), getattr(self.trt.UnaryOperation, operation)), x.layout
         )
@@ -88,6 +93,13 @@ class Net(Layers):
     def truncate(self, x: Operand) -> Operand:
         """Round towards zero."""
         return self.where(x < 0, self.unary("CEIL", x), self.unary("FLOOR", x)) if x.is_floating else x
+
+    def wrap_around(self, x: Operand, dtype: DType) -> Operand:
+        """Whole numbers modulo 256, in the range of `dtype`, if that has 8 bits."""
+        if dtype not in BYTES:
+            return x
+        whole = self.cast(x, np.int32) if x.is_floating else x
+        return whole - (whole + (128 if dtype is DType.INT8 else 0)) // 256 * 256
 
     def where(self, condition: Operand, a: Term, b: Term) -> Operand:
         tensors, layout = self.aligned([condition, *self._typed(a, b)])

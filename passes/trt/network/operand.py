@@ -47,6 +47,7 @@ class Operand:
         self.elements: tuple[int | None, ...] | None = None
         self.tensors: dict[Layout, Any] = {} if self.array is not None else {layout: source}
         self.casts: dict[np.dtype[Any], Operand] = {}
+        self.cast_from: Operand | None = None
         self.unknown_sizes: dict[int, Operand] = {}
 
     @property

@@ -16,8 +16,11 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 INTEGERS = (DType.INT32, DType.INT64)
 NUMBERS = FLOATS + INTEGERS
-# TensorRT can only cast uint8, so converters get and give such values as float32.
-ANY_TYPE = (*NUMBERS, DType.BOOL, DType.UINT8)
+# TensorRT cannot compute in these, so converters get and give such values as float32.
+BYTES = (DType.UINT8, DType.INT8)
+ANY_TYPE = (*NUMBERS, DType.BOOL, *BYTES)
+# Stands for every op on complex numbers whose own converter takes only real ones.
+ON_COMPLEX = "_EngineComplex"
 
 
 class Unsupported(Exception):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,21 +15,29 @@ from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.precision import choose_types
-from passes.trt.network.registry import Converter, Unsupported, converters, require
+from passes.trt.network.registry import BYTES, ON_COMPLEX, Converter, Unsupported, converters, require
 
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+# An engine can hold values of these types, but neither take nor give them. To TensorRT, int8 means quantized.
+INTERNAL_TYPES = frozenset({DType.VARIANT, DType.COMPLEX64, DType.INT8})
 _MAX_SPELLED_OUT_BYTES = 2**28
 
 
 def can_cross(value: Value) -> bool:
     """Whether the value can be an input or an output of an engine."""
-    return value.dtype.has_numpy and not value.dtype.is_quantized and tensorrt.has_dtype(value.dtype.numpy)
+    dtype = value.dtype
+    is_plain = dtype.has_numpy and not dtype.is_quantized and dtype not in INTERNAL_TYPES
+    return is_plain and tensorrt.has_dtype(dtype.numpy)
+
+
+def describe_internal(dtype: DType) -> str:
+    return "TensorList" if dtype is DType.VARIANT else f"tensor of {dtype}"
 
 
 def is_short(value: Value) -> bool:
     """Whether the value is small enough for TensorRT to compute it along with the shapes."""
     count = element_count(value.shape)
-    return count is not None and count <= MAX_ELEMENTS and value.dtype is not DType.VARIANT
+    return count is not None and count <= MAX_ELEMENTS and value.dtype not in INTERNAL_TYPES
 
 
 def known_elements(value: Value) -> tuple[int | None, ...] | None:
@@ -80,6 +89,9 @@ def converter_for(node: Node) -> Converter:
     found = converters().get("PartitionedCall" if node.op in node.graph.model.functions else node.op)
     if found is None:
         raise Unsupported("there is no converter for this op")
+    is_complex = any(value.dtype is DType.COMPLEX64 for value in (*node.inputs, *node.outputs))
+    if is_complex and DType.COMPLEX64 not in found.dtypes:
+        return replace(converters()[ON_COMPLEX], arithmetic=found.arithmetic)
     dtype = node.attrs.get("T", node.attrs.get("Tparams"))
     require(not isinstance(dtype, DType) or dtype in found.dtypes, f"it computes in {dtype}")
     return found
@@ -88,6 +100,9 @@ def converter_for(node: Node) -> Converter:
 def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Operand]:
     found = converter_for(node)
     net.scope, result_type = node.name, None
+    for value in node.outputs:
+        if value.is_output and value.dtype in INTERNAL_TYPES:
+            raise Unsupported(f"a {describe_internal(value.dtype)} cannot leave an engine")
     if (folded := _folded(net, node, operands)) is not None:
         return folded
     # The nodes of a function choose their own types, and a list's elements keep theirs.
@@ -96,7 +111,7 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
         floats = list(itertools.compress(operands, is_float))
         net.float_type, result_type = choose_types(net.precision, node, found.arithmetic, floats)
         operands = [net.cast(x, net.float_type) if cast else x for x, cast in zip(operands, is_float)]
-    operands = [net.cast(x, np.float32) if x.dtype == np.uint8 else x for x in operands]
+    operands = [net.cast(x, np.float32) if v.dtype in BYTES else x for x, v in zip(operands, node.inputs)]
     _require_elements(x for x in operands if x.array is None)
     try:
         outcome = found.function(net, node, *operands)
@@ -111,11 +126,9 @@ def _translate_node(net: Net, node: Node, operands: list[Operand]) -> list[Opera
             results[index] = net.cast(
                 results[index], results[index].dtype if result_type is None else result_type
             )
-        elif value.dtype is DType.UINT8:
+        elif value.dtype in BYTES:
             results[index] = net.cast(results[index], np.float32)
-        elif value.dtype is DType.VARIANT:
-            require(not value.is_output, "a TensorList cannot leave an engine")
-        else:
+        elif value.dtype not in INTERNAL_TYPES:
             require(can_cross(value), f"TensorRT has no {value.dtype}")
             results[index] = net.cast(results[index], value.dtype.numpy)
         if is_short(value):
@@ -132,10 +145,18 @@ def _require_elements(operands: Iterable[Operand]) -> None:
 
 
 def _folded(net: Net, node: Node, operands: Sequence[Operand]) -> list[Operand] | None:
-    """Short results of constants, which in a loop or a branch may be constant only for this caller."""
+    """Results of constants, if short or no larger than their operands.
+
+    These are left where a value is constant only for this caller, and where a model keeps its weights packed.
+    """
     arrays = [x.array for x in operands if x.array is not None]
-    if len(arrays) < len(operands) or not all(is_short(value) and can_cross(value) for value in node.outputs):
+    if len(arrays) < len(operands):
         return None
+    limit = max(sum(array.size for array in arrays), MAX_ELEMENTS)
+    for value in node.outputs:
+        count = element_count(value.shape)
+        if count is None or count > limit or not (can_cross(value) or value.dtype in BYTES):
+            return None
     if any(array.dtype != value.dtype.numpy for array, value in zip(arrays, node.inputs)):
         return None
     try:

@@ -31,7 +31,7 @@ class Case:
 
 def is_fused(op):
     """Such an op exists only inside engines, so its cases hold the pattern that it replaces."""
-    return op.startswith("_")
+    return op.startswith("_Engine")
 
 
 def write_pack(path, cases):

@@ -31,7 +31,11 @@ def _deconvolving(x):
 # x is float32 [?, 4], and n is int32 [2].
 REFUSED = {
     "computes in float64": lambda x, n: tf.cast(x, tf.float64) * 2,
-    "computes in uint8": lambda x, n: tf.cast(n, tf.uint8) + 1,
+    "computes in uint8": lambda x, n: tf.cast(n, tf.uint8) // 3,
+    "int8 cannot leave an engine": lambda x, n: tf.cast(n, tf.int8),
+    "computes in complex64": lambda x, n: tf.abs(tf.tanh(tf.signal.rfft(x))),
+    "prime factor": lambda x, n: tf.abs(tf.signal.rfft(x, [2053])),
+    "the mask is not constant": lambda x, n: n & n[::-1],
     "divides an integer by zero": lambda x, n: n // [1, 0],
     "quotient overflows": lambda x, n: tf.constant([_LEAST] * 99) // -1,
     "exponent of an integer": lambda x, n: n**n,
@@ -39,7 +43,7 @@ REFUSED = {
     "a tensor is empty": lambda x, n: x[:, :0] + 1,
     "more than 8 dimensions": lambda x, n: tf.reshape(x, [1] * 8 + [-1]),
     "shape depends on data": lambda x, n: tf.reshape(x, n),
-    "slice depends on data": lambda x, n: tf.slice(x, n, [1, 1]),
+    "slice depends on data": lambda x, n: tf.slice(x, [0, 0], n),
     "list of axes is not constant": lambda x, n: tf.reduce_sum(x, n[0]),
     "which axes have size 1": lambda x, n: tf.squeeze(x),
     "cannot check a shape": lambda x, n: tf.ensure_shape(x, [2, 4]),

@@ -108,6 +108,7 @@ def elementwise(layer: Layer, a: Array, b: Array) -> Any:
 
 @kernel("UNARY")
 def unary(layer: Layer, x: Array) -> Any:
+    require(layer.native.op.name != "NEG" or x.dtype.kind != "i", "NEG is documented for floats only")
     return _lookup(_UNARY, layer.native.op)(x)
 
 

@@ -96,3 +96,53 @@ def there_and_back(d, op):
     """A pair of casts must not cancel."""
     x = d.fed([np.float32([0, 0.3, 1.0004, 2.7, 200.01])])
     return [raw(op, raw(op, x, dtype), "float32") for dtype in ("int32", "uint8", "bool", "float16")]
+
+
+_EDGES = np.float32([*_SPECIAL, -0.0, -1, 0.3, 3e38, -3e38, 1e-30, -1e-30, 100, -100])
+
+
+@cases("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cosh", "Sinh", "Erfc", count=1)
+@cases("Softsign", "Square", "Rint", "Neg", "IsFinite", count=1)
+def edges(d, op):
+    """A result for each, so that the large ones hide no error in the others."""
+    return tf.unstack(raw(op, d.fed([_EDGES])))
+
+
+@cases("Atan2", "DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py", "SquaredDifference", count=1)
+@cases("LessEqual", "GreaterEqual", "NotEqual", "ApproximateEqual", count=1)
+def pairs_of_edges(d, op):
+    return raw(op, *(d.fed([each]) for each in np.meshgrid(_EDGES, _EDGES)))
+
+
+@cases("FloorMod", "TruncateMod", "Mod", count=1)
+def remainders_of_edges(d, op):
+    x = d.fed([_EDGES])
+    return [raw(op, x, divisor) for divisor in (0.25, -4.0, 2.0**100)]
+
+
+@cases("Cumsum", "Cumprod", "Sum", "Prod", "Mean", count=1)
+def accumulated_edges(d, op):
+    return raw(
+        op, d.fed([np.float32([[1, np.inf, 2], [np.inf, -np.inf, 1], [0, 2, np.nan], [1, 0, np.inf]])]), 1
+    )
+
+
+@cases("Bucketize", count=1)
+def bucketed_edges(d, op):
+    return raw(op, d.fed([_EDGES]), [-1.0, 0.0, 0.3])
+
+
+@cases("LinSpace", count=1)
+def infinite_span(d, op):
+    return raw(op, d.fed([np.float32(1)]), d.fed([np.float32(np.inf)]), 3)
+
+
+@cases("ComplexAbs", "Angle", count=1)
+def complex_edges(d, op):
+    return raw(op, tf.complex(*(d.fed([each]) for each in np.meshgrid(_EDGES, _EDGES))))
+
+
+@cases("MaxPoolWithArgmax", count=1)
+def pooled_edges(d, op):
+    x = d.fed([np.float32([1, np.inf, np.inf, -3e38, -3e38]).reshape(1, 1, 5, 1)])
+    return raw(op, x, [1, 1, 3, 1], [1, 1, 2, 1], "SAME")

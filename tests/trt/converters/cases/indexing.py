@@ -62,7 +62,29 @@ def scatter(d, op):
 
 
 @cases("UnsortedSegmentSum")
+@cases("UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin", count=3)
 def segment_sum(d, op):
     rows = d.shape(1, 2)
     x = d.tensor(rows + [3] * d.flip(), d.dtype(FLOAT32 + INTEGERS))
     return raw(op, x, d.tensor(rows, d.index_type(), low=-1, high=3), 4)
+
+
+@cases("Bincount", "DenseBincount")
+def count_values(d, op):
+    shape, dtype = d.shape(1, 2), d.dtype(FLOAT32 + INTEGERS)
+    x, is_binary = d.tensor(shape, "int32", low=0, high=5), op == "DenseBincount" and d.number == 2
+    weights = d.tensor(shape, dtype) if d.number in (1, 3) else tf.zeros([0], dtype)
+    return raw(op, x, 5, weights, *[is_binary] * (op == "DenseBincount"))
+
+
+@cases("LowerBound", "UpperBound", count=3)
+def search_sorted(d, op):
+    values = d.tensor([2, d.size()], dtype := d.dtype(FLOAT32 + INTEGERS), among=[-3, -1, 0, 2, 3])
+    return raw(op, np.array([[-1, 0, 0, 2], [-3, -3, 1, 2]], dtype), values, d.index_type())
+
+
+@cases("Cumprod", count=6)
+def running_product(d, op):
+    shape = d.shape(0, 2)
+    shape.insert(axis := d.randint(0, len(shape)), d.randint(1, 6))
+    return raw(op, d.tensor(shape, d.dtype(FLOAT32 + INTEGERS), low=-2, high=2), axis, d.flip(), d.flip())

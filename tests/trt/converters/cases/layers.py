@@ -190,3 +190,36 @@ def where_float32_rounds(d, op):
     if not d.is_dynamic:
         old, new = old.small, new.small
     return raw(op, d.tensor([1, old, 1, 1]), d.sizes([new, 1]), **_mode(d))
+
+
+def _planar_window(d, dilates):
+    """An image, and the sizes, strides, dilations and padding of a window over it."""
+    g = Geometry(d, 2, dilates=dilates)
+    x = d.tensor([d.size(1, 2), *g.sizes, d.size(1, 3)], d.dtype(FLOAT32))
+    return x, *([1, *entries, 1] for entries in (g.kernel, g.strides, g.dilations)), g.padding
+
+
+@cases("ExtractImagePatches", count=8)
+def patches(d, op):
+    return raw(op, *_planar_window(d, dilates=True))
+
+
+@cases("MaxPoolWithArgmax", count=8)
+def pool_with_positions(d, op):
+    x, kernel, strides, _, padding = _planar_window(d, dilates=False)
+    return raw(op, x, kernel, strides, padding, include_batch_in_index=d.flip())
+
+
+@cases("MaxPoolWithArgmax", count=2)
+def unpooled(d, op):
+    """Too large, or of unknown size, for a scatter whose indices might repeat."""
+    x = d.tensor([d.size(2, 2), 4, 6, 3] if d.is_dynamic else [2, 64, 66, 8], among=[0, 1, 2], exact=True)
+    largest, places = raw(op, x, *[[1, 2, 2, 1]] * 2, "SAME", include_batch_in_index=True)
+    return tf.scatter_nd(tf.reshape(places, [-1, 1]), tf.reshape(largest, [-1]), [tf.size(x, "int64")])
+
+
+@cases("Dilation2D")
+def dilate(d, op):
+    g = Geometry(d, 2, dilates=True)
+    x = d.tensor([d.size(1, 2), *g.sizes, 2])
+    return raw(op, x, d.array([*g.kernel, 2]), [1, *g.strides, 1], [1, *g.dilations, 1], g.padding)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
-from tests.trt.converters.draw import ANY_TYPE, FLOATS, INTEGERS, NUMBERS, Dynamic, cases, least, raw
+from tests.trt.converters.draw import ANY_TYPE, FLOAT32, FLOATS, INTEGERS, NUMBERS, Dynamic, cases, least, raw
 
 
 def anything(d, shape):
@@ -193,6 +194,31 @@ def count(d, op):
     return raw(op, *ends[:: 1 if step > 0 else -1], d.integers(step, dtype))
 
 
+@cases("Range", count=4)
+def positions(d, op):
+    """As keras-hub's rotary embeddings count them."""
+    length, step = tf.cast(d.scalar_size(Dynamic(2, 7)), "float32"), d.cycle(1.0, 2.0, -3.0, 1.0)
+    return raw(op, *[float(d.randint(-2, 1)), length][:: 1 if step > 0 else -1], step)
+
+
+@cases("Slice", "XlaDynamicSlice", "XlaDynamicUpdateSlice", count=6)
+def block_at_computed_place(d, op):
+    """XLA's ops clamp the place, and Slice needs it to be in range."""
+    shape, dtype = [size + 2 for size in d.shape(1, 3)], d.dtype(FLOAT32 + INTEGERS)
+    x, sizes = d.tensor(shape, dtype), [d.randint(1, 2) for _ in shape]
+    reach = {"low": 0, "high": 1} if op == "Slice" else {"low": -1, "high": 6}
+    begin = d.tensor([len(shape)], "int32", constant=False, **reach)
+    if op == "Slice":
+        return raw(op, x, begin, sizes)
+    start = tf.clip_by_value(begin, 0, tf.shape(x) - sizes)
+    if op == "XlaDynamicSlice":
+        d.oracle = lambda: tf.slice(x, start, sizes)
+        return xla.dynamic_slice(x, begin, sizes)
+    update, edges = d.tensor(sizes, dtype), tf.stack([start, tf.shape(x) - start - sizes], 1)
+    d.oracle = lambda: tf.where(tf.pad(tf.ones(sizes), edges) > 0, tf.pad(update, edges), x)
+    return xla.dynamic_update_slice(x, update, begin)
+
+
 @cases("LinSpace", count=3)
 def evenly_spaced(d, op):
     return raw(op, d.tensor([]), d.tensor([]), d.cycle(5, 1, 12))
@@ -205,12 +231,6 @@ def one_hot(d, op):
     indices = d.tensor(shape, kind, among=[0, 1, 2, 9] + ([] if kind == "uint8" else [-1, -2]))
     on, off = d.tensor([], dtype), d.tensor([], dtype)
     return raw(op, indices, d.scalar_size(d.size(2)), on, off, d.randint(-1, len(shape)))
-
-
-@cases("MatrixBandPart")
-def band(d, op):
-    x, dtype = d.tensor([size + 2 for size in d.shape(2, 3)], d.dtype(NUMBERS)), d.index_type()
-    return raw(op, x, *(d.tensor([], dtype, low=-1, high=2) for _ in range(2)))
 
 
 @cases("DepthToSpace", "SpaceToDepth", count=6)

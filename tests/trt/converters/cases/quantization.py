@@ -55,3 +55,13 @@ def quantize_and_dequantize(d, op):
         attrs["round_mode"] = d.cycle("HALF_UP", "HALF_TO_EVEN")
     ends = map(tf.constant, (low, high))
     return raw(op, x, *ends, num_bits=bits, narrow_range=d.flip(), axis=axis, **attrs) + shift
+
+
+@cases("Dequantize", count=9)
+def dequantize(d, op):
+    mode, dtype = d.cycle("MIN_COMBINED", "MIN_FIRST", "SCALED"), d.choice(["quint8", "qint8", "qint16"])
+    axis = -1 if mode == "MIN_FIRST" or d.flip() else d.randint(0, 1)
+    levels = tf.constant(d.array([3, 3], dtype[1:], low=-128, high=127), dtype)
+    low, high = (np.float32([d.uniform(*span) for _ in range(3)]) for span in ((-3, 0), (0.1, 3)))
+    ends = (low[0], high[0]) if axis == -1 else (low, high)
+    return d.tensor([d.size(), 3]) @ raw(op, levels, *ends, mode, d.flip(), axis)
