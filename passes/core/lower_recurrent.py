@@ -15,8 +15,8 @@ _RULES = [
 _OPS = frozenset(op for each in _RULES for op in each.pattern.ops)
 
 
-@register_condition("uses-fused-recurrent")
-def uses_fused_recurrent(model: Model) -> bool:
+@register_condition("has-fused-recurrent-ops")
+def has_fused_recurrent_ops(model: Model) -> bool:
     return any(not _OPS.isdisjoint(graph.op_types()) for graph in model.graphs)
 
 

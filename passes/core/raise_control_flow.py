@@ -16,8 +16,8 @@ from passes.ops import infer_shapes
 _OPS = MERGE | {"TensorArrayV3"}
 
 
-@register_condition("uses-v1-control-flow")
-def uses_v1_control_flow(model: Model) -> bool:
+@register_condition("has-v1-control-flow")
+def has_v1_control_flow(model: Model) -> bool:
     return any(not _OPS.isdisjoint(graph.op_types()) for graph in model.graphs)
 
 
