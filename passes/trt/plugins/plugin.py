@@ -18,7 +18,11 @@ from passes.trt.plugins.symbolic import Size, SizeExpr, SizeTensor, TensorDesc, 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SUPPLIED_BY_THE_RUNTIME = ("outputs", "stream")
 
+# On a call, names the built-in kernel that computes the same as the function.
+KERNEL_ATTR = "_graphpass_kernel"
+
 _registered: dict[str, Plugin] = {}
+built_in: dict[str, BuiltIn] = {}
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Kernel:
     """An `extern "C" __global__` function in CUDA C++, and how to launch it.
 
     Each of `arguments` fills one parameter: a TensorDesc as a pointer, a size or an int as a
-    `long long`, a float as a `float`, a NumPy scalar as its own type. An empty grid launches nothing.
+    `long long`, a float as a `float`, a NumPy scalar as its own type. A TensorDesc that is no input or
+    output is scratch memory. An empty grid launches nothing.
     """
 
     source: str
@@ -35,6 +40,30 @@ class Kernel:
     block: Sequence[Size]
     arguments: Sequence[TensorDesc | Size | float | np.generic]
     shared_bytes: Size = 0
+
+
+@dataclass(frozen=True)
+class Launches:
+    """The outputs of a node, then any SizeTensors; and the kernels that fill them, in order."""
+
+    outputs: Sequence[TensorDesc]
+    kernels: Sequence[Kernel]
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """A plugin that needs no registration. Unlike a user's, it is planned anew for each set of shapes.
+
+    `plan` takes the node, TensorDescs of known sizes for the first `tensors` inputs, and the values of the
+    next `scalars`. `reference` takes the node and the same inputs as arrays. Both may raise CannotEvaluate.
+    """
+
+    op: str
+    tensors: int
+    scalars: int
+    plan: Callable[..., Launches]
+    reference: Callable[..., Sequence[Any]]
+    accepts: Callable[[Node], bool] = lambda node: True
 
 
 class Plugin:
@@ -70,12 +99,23 @@ class Plugin:
         self.on_host = function
         return function
 
+    def trace(self, node: Node, dtypes: Sequence[np.dtype[Any]], ranks: Sequence[int]) -> Trace:
+        """The shape function's answer for inputs of given dtypes and ranks."""
+        inputs = [TensorDesc([SizeExpr() for _ in range(rank)], dtype) for dtype, rank in zip(dtypes, ranks)]
+        answer = self.describe(*inputs, **attributes_for(self.describe, node))
+        described = list(answer) if isinstance(answer, tuple | list) else [answer]
+        if not all(isinstance(each, TensorDesc) and each not in inputs for each in described):
+            raise GraphpassError(
+                f"plugin {self.op}: the shape function must return new TensorDescs, such as x.like()"
+            )
+        return Trace(inputs, described)
+
     def _shape_rule(self, node: Node) -> list[PartialShape]:
         shapes = [value.shape for value in node.inputs if value.shape is not None]
         if len(shapes) < len(node.inputs):
             return []
         try:
-            trace = Trace(self, node, [value.dtype.numpy for value in node.inputs], [*map(len, shapes)])
+            trace = self.trace(node, [value.dtype.numpy for value in node.inputs], [*map(len, shapes)])
         except Unsupported as error:
             raise CannotEvaluate(str(error)) from error
         known = trace.bind(shapes)
@@ -102,7 +142,7 @@ def register(op: str, *, outputs: Sequence[str] = ()) -> Callable[[Callable[...,
     """Decorates the shape function of a TensorFlow op: TensorDescs in, one or a tuple of them out.
 
     Register before converting and before `passes.trt.load`. A custom op with several outputs needs
-    their names, in order. Raising Unsupported leaves a node to TensorFlow.
+    their names, in order. Raising Unsupported leaves a node to TensorFlow. It replaces a built-in kernel.
     """
 
     def declare(describe: Callable[..., Any]) -> Plugin:
@@ -124,17 +164,18 @@ def unregister(op: str) -> None:
         del shape_rule[op]
 
 
-def registered() -> dict[str, Plugin]:
-    return dict(_registered)
+def registered() -> dict[str, Plugin | BuiltIn]:
+    return {**built_in, **_registered}
 
 
-def find(node: Node, among: Mapping[str, Plugin] = _registered) -> Plugin | None:
+def find(node: Node, among: Mapping[str, Plugin | BuiltIn] | None = None) -> Plugin | BuiltIn | None:
     """The plugin that serves a node. Strings, resources and variants never reach the GPU."""
-    plugin = among.get(node.op)
+    name = node.attr(KERNEL_ATTR).decode() if KERNEL_ATTR in node.attrs else node.op
+    plugin = _registered.get(name, built_in.get(name)) if among is None else among.get(name)
     off_device = (DType.STRING, DType.RESOURCE, DType.VARIANT)
     if plugin is None or any(value.dtype in off_device for value in (*node.inputs, *node.outputs)):
         return None
-    return plugin
+    return plugin if isinstance(plugin, Plugin) or plugin.accepts(node) else None
 
 
 def attributes_for(function: Callable[..., Any], node: Node) -> dict[str, Any]:
@@ -162,23 +203,17 @@ def _plain(value: Any) -> Any:
 
 
 class Trace:
-    """A shape function's answer for one node, for inputs of given dtypes and ranks."""
+    """The inputs, outputs and data-dependent sizes of one node."""
 
-    def __init__(self, plugin: Plugin, node: Node, dtypes: Sequence[np.dtype[Any]], ranks: Sequence[int]):
-        self._unknowns = [[SizeExpr() for _ in range(rank)] for rank in ranks]
-        self.inputs = [TensorDesc(shape, dtype) for shape, dtype in zip(self._unknowns, dtypes)]
-        answer = plugin.describe(*self.inputs, **attributes_for(plugin.describe, node))
-        described = list(answer) if isinstance(answer, tuple | list) else [answer]
-        if not all(isinstance(each, TensorDesc) and each not in self.inputs for each in described):
-            raise GraphpassError(
-                f"plugin {plugin.op}: the shape function must return new TensorDescs, such as x.like()"
-            )
+    def __init__(self, inputs: Sequence[TensorDesc], described: Sequence[TensorDesc]) -> None:
+        self.inputs = list(inputs)
         self.outputs: list[TensorDesc] = [each for each in described if not isinstance(each, SizeTensor)]
         self.sizes: list[SizeTensor] = [each for each in described if isinstance(each, SizeTensor)]
 
     def bind(self, shapes: Sequence[Sequence[Dim]]) -> dict[SizeExpr, Dim | None]:
         return {
             unknown: size
-            for unknowns, shape in zip(self._unknowns, shapes)
-            for unknown, size in zip(unknowns, shape)
+            for desc, shape in zip(self.inputs, shapes)
+            for unknown, size in zip(desc.shape, shape)
+            if isinstance(unknown, SizeExpr)
         }
