@@ -29,10 +29,15 @@ class NeedsTensorFlow(GraphpassError):
 
 
 class Run:
-    """What the steps of one call share."""
+    """What the steps of one call share. A subclass may keep arrays on a GPU."""
+
+    variables: dict[str, Any]
 
     def to_host(self, arrays: Sequence[Any]) -> Sequence[Array]:
         return arrays
+
+    def copy(self, array: Any) -> Any:
+        return np.array(array)
 
 
 # Takes the Run and the node's inputs, and gives its outputs.
@@ -43,7 +48,7 @@ Step: TypeAlias = Callable[[Any, list[Any]], Sequence[Any]]
 class Instruction:
     step: Step
     inputs: list[int]
-    outputs: range
+    outputs: Sequence[int]
     last_reads: list[int] = field(default_factory=list)
 
 
@@ -91,6 +96,12 @@ class Scheduler:
         """A step with no outputs that sees the value once it is computed."""
         return None
 
+    def finish(self, schedule: Schedule) -> None:
+        """May add to a schedule, or reorder it, before the lifetimes of its values are planned."""
+
+    def nodes_of(self, function: Function) -> list[Node]:
+        return nodes_for(function, function.arguments, function.results, [function.control_ret])
+
     def schedule(
         self, feeds: Sequence[Value], fetches: Sequence[Value], nodes: Iterable[Node], path: CallPath = ()
     ) -> Schedule:
@@ -98,6 +109,7 @@ class Scheduler:
         schedule = Schedule([None] * len(feeds))
         slots = self._emit(schedule, dict(zip(feeds, range(len(feeds)))), nodes, path)
         schedule.results = [slots[value] for value in fetches]
+        self.finish(schedule)
         last = {slot: each for each in schedule.instructions for slot in (*each.outputs, *each.inputs)}
         for slot in last.keys() - schedule.results:
             last[slot].last_reads.append(slot)
@@ -107,10 +119,10 @@ class Scheduler:
         """Of a While, If or Case."""
         keys = ("cond", "body") if node.op in WHILE else ("then_branch", "else_branch")
         refs = node.attr("branches") if node.op in CASE else map(node.attr, keys)
-        schedules = [self._function(node.graph.model.functions[ref.name], None) for ref in refs]
+        schedules = [self.function_schedule(node.graph.model.functions[ref.name], None) for ref in refs]
         return functools.partial(_while if node.op in WHILE else _if if node.op in IF else _case, schedules)
 
-    def _function(self, function: Function, path: CallPath) -> Schedule:
+    def function_schedule(self, function: Function, path: CallPath) -> Schedule:
         if (function, path) not in self._functions:
             body = self._body(function)
             self._functions[function, path] = self.schedule(function.arguments, function.results, body, path)
@@ -120,7 +132,7 @@ class Scheduler:
         if function in self._open:
             raise NeedsTensorFlow(f"function {function.name!r} is recursive")
         self._open.append(function)
-        yield from nodes_for(function, function.arguments, function.results, [function.control_ret])
+        yield from self.nodes_of(function)
         self._open.pop()
 
     def _emit(
@@ -141,7 +153,7 @@ class Scheduler:
             outputs: Sequence[int]
             if node.op in _BRANCHING or (tokens and any(each in tokens for each in node.predecessors)):
                 waits = [tokens[each] for each in node.control_inputs if each in tokens]
-                step = step or self._step(node, path)
+                step = step or self.usual_step(node, path)
                 step = functools.partial(_if_live, step, node.op in MERGE, count, len(inputs))
                 *outputs, tokens[node] = schedule.add(step, inputs + waits, count + 1)
             elif step is None and node.op in _FORWARDING:
@@ -154,17 +166,17 @@ class Scheduler:
                 inner = self._emit(schedule, arguments, self._body(callee), _inside(path, node))
                 outputs = [inner[value] for value in callee.results]
             else:
-                outputs = schedule.add(step or self._step(node, path), inputs, count)
+                outputs = schedule.add(step or self.usual_step(node, path), inputs, count)
             bind(zip(node.outputs, outputs))
         return slots
 
-    def _step(self, node: Node, path: CallPath) -> Step:
+    def usual_step(self, node: Node, path: CallPath) -> Step:
         if node.op in _FORWARDING:
             return lambda run, inputs: inputs
         if node.op == "Const" and (constant := node.output.constant) is not None:
             return lambda run, inputs: [constant]
         if (callee := plain_callee(node)) is not None:
-            return self._function(callee, _inside(path, node))
+            return self.function_schedule(callee, _inside(path, node))
         if node.op in IF | CASE | WHILE:
             return self.control_step(node)
         return _BRANCHING.get(node.op) or self.kernel(node, path)

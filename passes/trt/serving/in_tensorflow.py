@@ -1,19 +1,24 @@
 """A model loaded into stock TensorFlow, with its engines and plugins called through Python."""
 
+import contextlib
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
 from passes import formats
-from passes.execute.loader import Function, is_saved_model, loaded_functions
+from passes.execute.loader import SessionVariables, as_array, is_saved_model, open_session
+from passes.execute.variables import Variables, reading
 from passes.formats.graphdef import attachments
-from passes.ir import GraphpassError, Model, Node, Signature
+from passes.formats.variables.uses import VARIABLE_OPS
+from passes.ir import Array, DType, GraphpassError, Model, Node, Signature
 from passes.ir.copying import copy_model
+from passes.ir.semantics import FUNCTIONAL, RETVAL
+from passes.ir.traversal import needed_nodes
 from passes.ops.tftrt import uses_tftrt
 from passes.trt.engines.node import ENGINE_ATTR
 from passes.trt.plugins import Unsupported
@@ -23,12 +28,18 @@ from passes.trt.serving.cache import Services
 from passes.trt.serving.program import Accelerated, Program
 from passes.trt.serving.statistics import Fallback, FallbackError
 
+Function = Callable[..., list[Array]]
+
+_NO_TURN = contextlib.nullcontext()
 _MOST_ERRORS_KEPT = 64
 _RESTORE = ", which is TF-TRT's and has to go through `graphpass trt` first"
 
 
 class InTensorFlow:
-    """Loads on first use. `is_as_stored` says that nothing has edited the model since it was read."""
+    """Loads on first use, into a Session, which runs the same graph that was converted.
+
+    `is_as_stored` says that nothing has edited the model since it was read.
+    """
 
     def __init__(
         self,
@@ -42,17 +53,19 @@ class InTensorFlow:
         self._model, self._signatures = model, signatures
         self._find_accelerated, self._services = find_accelerated, services
         self._is_as_stored = is_as_stored
+        # Those that programs use, which the Session shares with them.
+        self.variables = Variables(model)
         self._lock = threading.Lock()
         self._functions: Mapping[str, Function] | GraphpassError | None = None
         self._errors: deque[GraphpassError] = deque(maxlen=_MOST_ERRORS_KEPT)
-        # TensorFlow refers only weakly to callbacks, variables and tables.
+        # The Session's context, and the callbacks, to which TensorFlow refers only weakly.
         self._kept: list[object] = []
 
     def function(self, key: str) -> Function:
-        """The signature as a concrete function."""
+        """Takes the signature's inputs and gives its outputs, as NumPy arrays in their order."""
         if self._functions is None:
             tf = tensorflow.library()
-            with self._lock, tf.init_scope():
+            with self._lock:
                 if self._functions is None:
                     try:
                         self._functions = self._load()
@@ -64,10 +77,6 @@ class InTensorFlow:
             raise GraphpassError(str(self._functions))
         return self._functions[key]
 
-    def original_error(self, message: str) -> GraphpassError | None:
-        """What a callback raised, given the text of the error that TensorFlow made of it."""
-        return next((error for error in self._errors.copy() if str(error) in message), None)
-
     def _load(self) -> Mapping[str, Function]:
         model = copy_model(self._model)
         accelerated = self._find_accelerated(model)
@@ -77,8 +86,36 @@ class InTensorFlow:
             node.remove_attr(attachments.NAMES_ATTR)
         self._install_hooks(accelerated)
         folder = formats.origin_of(model).path if is_stored else None
-        self._kept.append(loading := loaded_functions(model, self._signatures, folder))
-        return loading.__enter__()  # Closed when this object is collected.
+        self._kept.append(opening := open_session(model, folder, with_grappler=True, only_trained=True))
+        session = opening.__enter__()  # Closed when this object is collected.
+        replica = SessionVariables(session)
+        return {key: self._function(key, session, replica) for key in self._signatures}
+
+    def _function(self, key: str, session: Any, replica: SessionVariables) -> Function:
+        graph, signature, errors = self._model.graph, self._signatures[key], self._errors
+        feeds, fetches = (
+            [graph.value(x) for x in side.values()] for side in (signature.inputs, signature.outputs)
+        )
+        call = tensorflow_calls.SessionCall(session, [v.name for v in feeds], [v.name for v in fetches])
+        nodes = needed_nodes(graph, [value.node for value in fetches], feeds)
+        called = self._model.reachable_functions(name for node in nodes for name in node.callees)
+        inner = [node for name in called for node in self._model.functions.get(name, ())]
+        has_variables = any(node.op in VARIABLE_OPS for node in nodes)
+        is_updating = any(map(_may_update, (*nodes, *inner)))
+        variables, failures = self.variables, (tensorflow.library().errors.OpError, ValueError)
+
+        def run(arrays: Sequence[Array], is_nested: bool = False) -> list[Array]:
+            try:
+                with variables.lent_to(replica, is_updating) if has_variables else _NO_TURN:
+                    return [as_array(each) for each in call(arrays, is_nested)]
+            except failures as error:
+                message = str(getattr(error, "message", error))
+                # What a callback raised reaches here only as text.
+                if (original := next((x for x in errors.copy() if str(x) in message), None)) is not None:
+                    raise type(original)(*original.args) from None
+                raise GraphpassError(f"signature {key!r} failed in TensorFlow: {message}") from error
+
+        return run
 
     def _install_hooks(self, accelerated: Accelerated) -> None:
         def host_token(node: Node) -> str | None:
@@ -113,6 +150,14 @@ class InTensorFlow:
             tf.numpy_function(remembering_errors, [], [])
         self._kept.append(holder)
         return str(holder.get_operations()[-1].get_attr("token").decode())
+
+
+def _may_update(node: Node) -> bool:
+    """Whether it may change a variable."""
+    if node.op in reading or node.op in FUNCTIONAL or node.op in (RETVAL, "Identity") or "Table" in node.op:
+        return False
+    takes_reference = node.definition is not None and node.definition.has_refs and node.op not in VARIABLE_OPS
+    return takes_reference or any(value.dtype is DType.RESOURCE for value in node.inputs)
 
 
 def _island_callback(program: Program, services: Services, unused: list[Any]) -> Callable[..., list[Any]]:

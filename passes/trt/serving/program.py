@@ -1,35 +1,69 @@
-"""A signature, or part of one, as a schedule of engines, plugins and NumPy kernels: no TensorFlow."""
+"""A signature, or part of one, as a schedule of engines, plugins and host steps: no TensorFlow."""
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from passes import ops
-from passes.execute.schedule import CallPath, NeedsTensorFlow, Run, Schedule, Scheduler, Step, nodes_for
-from passes.ir import Graph, Node, Value
+from passes.execute import variables
+from passes.execute.schedule import (
+    CallPath,
+    Instruction,
+    NeedsTensorFlow,
+    Run,
+    Schedule,
+    Scheduler,
+    Step,
+    nodes_for,
+)
+from passes.execute.variables import Handle, Variables
+from passes.formats.variables.uses import VARIABLE_OPS
+from passes.ir import Function, Graph, Node, Value, is_pure
+from passes.ir.calls import plain_callee
+from passes.ir.semantics import WHILE
+from passes.ir.traversal import ancestors
+from passes.ops import reproducibility, traits
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
-from passes.trt.runtime import EngineError
+from passes.trt.runtime import DeviceArray, EngineError
 from passes.trt.runtime.arrays import Shape
 from passes.trt.serving.backend import HostScope, StreamScope
 from passes.trt.serving.cache import EngineCache, Services
-from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback, FallbackError
+from passes.trt.serving.host_steps import SHAPE_OPS, CheckError, HostStep, host_step
+from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback
 
 Accelerated = Mapping[Node, EngineCache | PluginNode]
 
+_MOST_SHAPES_REMEMBERED = 4096
+# In units of one small NumPy kernel: a call of TensorFlow, and a guess at the trips of a loop.
+_COST_OF_TENSORFLOW, _TRIPS = 32, 8
+_SLOW_IN_NUMPY = frozenset({*traits.CONVOLUTION, *traits.TRANSPOSED_CONVOLUTION})
+
+
+class _Host(HostScope):
+    def to_host(self, arrays: Sequence[Any]) -> list[Any]:
+        """A variable may hold what an engine left on the GPU."""
+        return [np.asarray(each) if type(each) is DeviceArray else each for each in arrays]
+
 
 class _Run(Run):
-    def __init__(self, scope: StreamScope) -> None:
-        self.scope = scope
+    def __init__(self, scope: StreamScope, values: dict[str, Any]) -> None:
+        self.scope, self.variables = scope, values
         # By id, each array whose size came from the data, and the largest shape that it could have had.
         self.bounds: dict[int, tuple[Any, Shape]] = {}
 
-    def to_host(self, arrays: Sequence[Any]) -> list[Any]:
-        return self.scope.to_host(arrays)
+    def to_host(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        for array in arrays:
+            if type(array) is not np.ndarray:
+                return self.scope.to_host(arrays)
+        return arrays
+
+    def copy(self, array: Any) -> Any:
+        return np.array(array) if type(array) is np.ndarray else self.scope.copy(array)
 
 
 @dataclass
@@ -52,7 +86,9 @@ class _PluginStep:
     def __call__(self, run: _Run, inputs: list[Any]) -> list[Any]:
         for position, uploaded in self.constants.items():
             if uploaded is None:
-                uploaded = self.constants[position] = run.scope.to_device(inputs[position])
+                with self.services.backend.job() as scope:  # Finished before other calls' streams see it.
+                    uploaded = scope.to_device(inputs[position])
+                self.constants[position] = uploaded
             inputs[position] = uploaded
         try:
             outputs, bounds = self.services.backend.run_plugin(run.scope, self.plugin, inputs, self.writable)
@@ -63,11 +99,27 @@ class _PluginStep:
         return outputs
 
 
+@dataclass
+class _SizeChecks:
+    """A function that only checks the shapes of its arguments, and so runs once for each."""
+
+    schedule: Schedule
+    passed: set[tuple[Shape, ...]] = field(default_factory=set)
+
+    def __call__(self, run: _Run, inputs: list[Any]) -> list[Any]:
+        if (shapes := tuple([array.shape for array in inputs])) not in self.passed:
+            self.schedule(run, inputs)
+            if len(self.passed) >= _MOST_SHAPES_REMEMBERED:
+                self.passed.clear()
+            self.passed.add(shapes)
+        return []
+
+
 class Program(Scheduler):
     """Computes `fetches` from `feeds`. Raises NeedsTensorFlow.
 
-    With `use_numpy`, other ops run by their NumPy kernels. With no `services`, everything runs on the
-    host: engines as their native functions and plugins by their references.
+    With no `services`, everything runs on the host: engines as their native functions and plugins by their
+    references. `members` limits it to those nodes of the graph; what they wait for is the caller's concern.
     """
 
     def __init__(
@@ -78,39 +130,83 @@ class Program(Scheduler):
         accelerated: Accelerated,
         services: Services | None,
         *,
-        use_numpy: bool = False,
+        state: Variables | None = None,
         members: Collection[Node] | None = None,
     ) -> None:
-        """`members` limits it to those nodes of the graph; what they wait for is the caller's concern."""
         super().__init__()
-        self._accelerated, self._services, self._use_numpy = accelerated, services, use_numpy
-        self._uses_device = False
-        nodes = nodes_for(graph, feeds, fetches) if members is None else members
-        self._schedule = self.schedule(feeds, fetches, nodes)
-        results, fresh = self._schedule.results, _fresh_slots(self._schedule)
-        self._shared_results = [
-            at for at, slot in enumerate(results) if slot not in fresh or slot in results[:at]
-        ]
+        self._accelerated, self._services, self._state = accelerated, services, state
+        self._uses_device = self._reads_state = self._updates_state = False
+        # The values that may be TensorFlow 1 references to variables.
+        self._references: set[Value] = set()
+        self._host_cost, self._trips = 0, 1
+        nodes = self._engines_first(nodes_for(graph, feeds, fetches)) if members is None else members
+        self._schedule = schedule = self.schedule(feeds, fetches, nodes)
+        results, fresh = schedule.results, _fresh_slots(schedule)
+        self._shared = [at for at, slot in enumerate(results) if slot not in fresh or slot in results[:at]]
+        self._to_host = _with_one_download(schedule, with_results=True)
+        self._to_device = _with_one_download(schedule, with_results=False)
+
+    @property
+    def is_slower_than_tensorflow(self) -> bool:
+        """Whether it leaves so much to NumPy that TensorFlow would repay the cost of calling it."""
+        return self._host_cost > _COST_OF_TENSORFLOW
+
+    def nodes_of(self, function: Function) -> list[Node]:
+        return self._engines_first(super().nodes_of(function))
+
+    def _engines_first(self, nodes: list[Node]) -> list[Node]:
+        """Host work that no engine waits for, such as a check, then overlaps the GPU's."""
+        on_device = [node for node in nodes if node in self._accelerated or (node.callees and node.outputs)]
+        awaited = ancestors(on_device)
+        return sorted(nodes, key=lambda node: node not in awaited)
 
     def override(self, node: Node, path: CallPath) -> Step | None:
-        runner = self._accelerated.get(node)
-        if runner is None or (self._services is None and isinstance(runner, EngineCache)):
+        if node.op in VARIABLE_OPS:
+            return self._variable(node)
+        step = self._accelerator(node)
+        if step is None and (callee := plain_callee(node)) is not None and _only_checks_sizes(callee):
+            cost = self._host_cost
+            step, self._host_cost = _SizeChecks(self.function_schedule(callee, None)), cost
+        if self._references.isdisjoint(node.inputs):
+            return step
+        # An Identity shares the variable's memory, so its readers see the updates that they wait for.
+        if node.op in (*traits.PASS_THROUGH, "RefIdentity"):
+            self._references.add(node.output)
+            return lambda run, inputs: inputs
+        takes_reference = node.op in variables.updating or node.op in variables.reading
+        self._references.update(value for value in node.outputs if value.is_ref)
+        return functools.partial(_dereferencing, step or self.usual_step(node, path), int(takes_reference))
+
+    def _variable(self, node: Node) -> Step:
+        if self._state is None or (handle := self._state.handle(node)) is None:
+            raise NeedsTensorFlow(f"the model stores no value for variable {node.name!r}")
+        self._reads_state = True
+        self._references.update(value for value in node.outputs if value.is_ref)
+        return lambda run, inputs: [handle]
+
+    def _accelerator(self, node: Node) -> Step | None:
+        runner, services = self._accelerated.get(node), self._services
+        if services is None:
+            if isinstance(runner, PluginNode):
+                return HostStep(node, lambda node, run, *inputs: runner.on_host(inputs), range(0))
             return None
-        if isinstance(runner, PluginNode) and self._services is None:
-            return lambda run, inputs: _on_host(node.name, runner.on_host, inputs)
-        assert self._services is not None
+        if runner is None:
+            return None
         self._uses_device = True
-        return _EngineStep(runner) if isinstance(runner, EngineCache) else _PluginStep(runner, self._services)
+        return _EngineStep(runner) if isinstance(runner, EngineCache) else _PluginStep(runner, services)
+
+    def control_step(self, node: Node) -> Step:
+        outer = self._trips
+        self._trips *= _TRIPS if node.op in WHILE else 1
+        step, self._trips = super().control_step(node), outer
+        return step
 
     def kernel(self, node: Node, path: CallPath) -> Step:
-        if not (self._use_numpy and ops.has_kernel(node.op)):
-            raise NeedsTensorFlow(f"node {node.name!r} ({node.written_op}) is in no engine")
-        return lambda run, inputs: _on_host(node.name, ops.evaluate, node, run.to_host(inputs))
+        self._updates_state |= node.op in variables.updating
+        self._host_cost += self._trips * (_COST_OF_TENSORFLOW + 1 if node.op in _SLOW_IN_NUMPY else 1)
+        return host_step(node)
 
-    def schedule(
-        self, feeds: Sequence[Value], fetches: Sequence[Value], nodes: Iterable[Node], path: CallPath = ()
-    ) -> Schedule:
-        schedule = super().schedule(feeds, fetches, nodes, path)
+    def finish(self, schedule: Schedule) -> None:
         reads = Counter(chain(schedule.results, *(each.inputs for each in schedule.instructions)))
         fresh = _fresh_slots(schedule)
         for each in schedule.instructions:
@@ -120,36 +216,83 @@ class Program(Scheduler):
                         each.step.constants[position] = None
                     elif reads[slot] == 1 and slot in fresh:
                         each.step.writable.append(position)
-        return schedule
 
     def __call__(self, inputs: Sequence[Any], on_device: bool = False) -> list[Any]:
-        """The results, which share memory with nothing. Raises Fallback."""
+        """The results, which share memory with nothing.
+
+        Raises CheckError; or Fallback or HostOpDeclined, and then it has changed no variable.
+        """
+        if self._state is None or not self._reads_state:
+            return self._call(inputs, on_device, {})
+        if not self._updates_state:
+            return self._call(inputs, on_device, self._state.snapshot())
+        with self._state.transaction(kept_despite=CheckError) as values:
+            return self._call(inputs, on_device, values)
+
+    def _call(self, inputs: Sequence[Any], on_device: bool, values: dict[str, Any]) -> list[Any]:
+        token = reproducibility.is_demanded.set(False)
         try:
             if self._services is None or not (self._uses_device or on_device):
-                return self._run(HostScope(), inputs, False)
+                return self._run(_Run(_Host(), values), inputs, False)
             with self._services.backend.job() as scope:
-                return self._run(scope, inputs, on_device)
+                return self._run(_Run(scope, values), inputs, on_device)
         except EngineError as error:  # The GPU reports some failures only when it is waited for.
             raise Fallback(RUN_FAILED, str(error)) from error
+        finally:
+            reproducibility.is_demanded.reset(token)
 
-    def _run(self, scope: StreamScope, inputs: Sequence[Any], on_device: bool) -> list[Any]:
-        arrays = self._schedule(_Run(scope), [*map(scope.accept, inputs)])
-        if not on_device:
-            hosted = scope.to_host(arrays)
-            return [np.array(copy) if copy is array else copy for copy, array in zip(hosted, arrays)]
-        for position in self._shared_results:
-            arrays[position] = scope.copy(arrays[position])
-        return arrays
+    def _run(self, run: _Run, inputs: Sequence[Any], on_device: bool) -> list[Any]:
+        scope = run.scope
+        arrays = (self._to_device if on_device else self._to_host)(run, [*map(scope.accept, inputs)])
+        if self._references:
+            arrays = _dereferenced(run, arrays)
+        if on_device:
+            for at in self._shared:
+                arrays[at] = arrays[at].copy() if arrays[at].dtype == object else scope.copy(arrays[at])
+            return arrays
+        hosted = list(run.to_host(arrays))
+        for at in self._shared:
+            if hosted[at] is arrays[at]:
+                hosted[at] = np.array(arrays[at])
+        return hosted
+
+
+def _is_on_device(step: Step) -> bool:
+    return isinstance(step, _EngineStep | _PluginStep)
 
 
 def _fresh_slots(schedule: Schedule) -> set[int]:
     """Those in memory of their own. What any other step gives may be a view of its input."""
-    on_device = [each for each in schedule.instructions if isinstance(each.step, _EngineStep | _PluginStep)]
-    return {slot for each in on_device for slot in each.outputs}
+    return {slot for each in schedule.instructions if _is_on_device(each.step) for slot in each.outputs}
 
 
-def _on_host(name: str, run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
-    try:
-        return run(*arguments)
-    except (ops.CannotEvaluate, Unsupported) as error:
-        raise FallbackError(f"node {name!r} cannot run without TensorFlow: {error}") from error
+def _with_one_download(schedule: Schedule, with_results: bool) -> Schedule:
+    """The schedule, made to fetch with one wait all that the host steps at its end read from the GPU."""
+    instructions = schedule.instructions
+    start = len(instructions)
+    while start and isinstance(instructions[start - 1].step, HostStep):
+        start -= 1
+    head, tail = instructions[:start], instructions[start:]
+    read = [each.inputs[at] for each in tail if isinstance(each.step, HostStep) for at in each.step.reads]
+    if not read:
+        return schedule
+    later = {slot for each in tail for slot in each.outputs}
+    wanted = dict.fromkeys(read + schedule.results if with_results else read)
+    slots = [slot for slot in wanted if slot not in later and schedule.initial[slot] is None]
+    if not with_results:
+        slots = [slot for slot in slots if slot not in schedule.results]
+    download = Instruction(lambda run, arrays: run.to_host(arrays), slots, slots)
+    return Schedule(schedule.initial, [*head, download, *tail], schedule.results)
+
+
+def _only_checks_sizes(function: Function) -> bool:
+    is_blind = all(user.op in SHAPE_OPS for value in function.arguments for user in value.users)
+    return is_blind and not function.results and all(x.op == "Assert" or is_pure(x) for x in function.body)
+
+
+def _dereferenced(run: Run, inputs: Sequence[Any]) -> list[Any]:
+    return [run.variables[x.name] if type(x) is Handle else x for x in inputs]
+
+
+def _dereferencing(step: Step, skipped: int, run: Run, inputs: list[Any]) -> Sequence[Any]:
+    return step(run, [*inputs[:skipped], *_dereferenced(run, inputs[skipped:])])

@@ -1,18 +1,22 @@
 """One way to call a served model."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bindings import tensorflow, tensorflow_calls
-from passes import ops
+from passes import formats, ops
+from passes.execute.loader import is_saved_model
 from passes.execute.schedule import NeedsTensorFlow
-from passes.ir import DType, Graph, GraphpassError, ShapeAttr, Signature, Value
+from passes.formats.meta_graph.collections import tensor_names
+from passes.ir import DType, Graph, GraphpassError, Model, ShapeAttr, Signature, Value
 from passes.ir.errors import suggestion
 from passes.trt.runtime import Queue
+from passes.trt.serving import shutdown
 from passes.trt.serving.cache import Services
+from passes.trt.serving.host_steps import CheckError, HostOpDeclined
 from passes.trt.serving.in_tensorflow import InTensorFlow
 from passes.trt.serving.inputs import InputPort
 from passes.trt.serving.program import Accelerated, Program
@@ -33,7 +37,7 @@ class ServedSignature:
     """Call it with the inputs by name; it gives a dict of outputs. Safe from many threads.
 
     TensorFlow tensors give TensorFlow tensors, device arrays give DeviceArrays, and anything else
-    gives NumPy arrays. `needs_tensorflow` says why TensorFlow runs it, and is None if it does not.
+    gives NumPy arrays. `needs_tensorflow` says why it cannot run without TensorFlow, or is None.
     """
 
     # Tells AutoGraph to call it as it is, inside a tf.function.
@@ -62,16 +66,19 @@ class ServedSignature:
         self._aliases = {
             alias: name for name, value in zip(self.inputs, feeds) for alias in _names_of(value)
         } | {name: name for name in self.inputs}
-        # NumPy's kernels are slow and few, so they serve only where TensorFlow is absent.
+        self._composites = _composites(graph.model, key)
         self._compile = functools.partial(
-            Program, graph, feeds, fetches, accelerated, use_numpy=not self._has_tensorflow
+            Program, graph, feeds, fetches, accelerated, state=in_tensorflow.variables
         )
         self._program: Program | None = None
         self.needs_tensorflow: str | None = None
         try:
-            self._program = self._compile(services)
+            program = self._compile(services)
         except NeedsTensorFlow as reason:
             self.needs_tensorflow = str(reason)
+        else:
+            if not (self._has_tensorflow and program.is_slower_than_tensorflow):
+                self._program = program
 
     def __repr__(self) -> str:
         return f"<signature {self.key}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
@@ -91,23 +98,31 @@ class ServedSignature:
             inputs = self._by_key(only_input, inputs)
         if tensorflow_calls.is_calling(inputs.values()):
             return self.call_with_tensors(inputs)
-        arrays = [port.checked(inputs[name]) for name, port in self._ports.items()]
+        return dict(zip(self.outputs, self._run([inputs[name] for name in self._ports])))
+
+    def _run(self, inputs: Sequence[Any], is_nested: bool = False) -> list[Any]:
+        """`is_nested` says that a TensorFlow op is calling."""
+        arrays = [port.checked(value) for port, value in zip(self._ports.values(), inputs)]
         on_device = not _ON_HOST.issuperset(map(type, arrays))
-        if self._program is not None:
+        if (program := self._program) is not None:
             try:
-                return dict(zip(self.outputs, self._program(arrays, on_device)))
+                return program(arrays, on_device)
             except Fallback as fallback:
                 self._services.monitor.check_allowed(fallback)
                 if not self._has_tensorflow:
-                    return self._call_on_host(
+                    return self._on_host(
                         functools.partial(self._fall_back_to_numpy, fallback), arrays, on_device
                     )
+            except HostOpDeclined as reason:
+                if not self._has_tensorflow:
+                    raise FallbackError(str(reason)) from reason
         elif not self._has_tensorflow:
             raise GraphpassError(
                 f"signature {self.key!r} needs TensorFlow, as {self.needs_tensorflow}: {_INSTALL_TENSORFLOW}"
             )
-        # TensorFlow retries the engine, counts the fallback and runs the native function.
-        return self._call_on_host(self._call_with_arrays, arrays, on_device)
+        # TensorFlow retries an engine that could not run, counts the fallback and runs the native function.
+        function = self._in_tensorflow.function(self.key)
+        return self._on_host(functools.partial(function, is_nested=is_nested), arrays, on_device)
 
     def _by_key(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         if positional:
@@ -125,14 +140,14 @@ class ServedSignature:
             raise GraphpassError(f"signature {self.key!r} also needs the inputs {missing}")
         return inputs
 
-    def _call_on_host(self, run: Any, arrays: list[Any], on_device: bool) -> dict[str, Any]:
+    def _on_host(
+        self, run: Callable[[list[Any]], list[Any]], arrays: list[Any], on_device: bool
+    ) -> list[Any]:
         if not on_device:
-            return dict(zip(self.outputs, run(arrays)))
+            return run(arrays)
         with self._queue.job() as scope:
             arrays = scope.to_host([scope.accept(array) for array in arrays])
-        results = run(arrays)
-        placed = [array if array.dtype == object else self._queue.to_device(array) for array in results]
-        return dict(zip(self.outputs, placed))
+        return [array if array.dtype == object else self._queue.to_device(array) for array in run(arrays)]
 
     @functools.cached_property
     def _queue(self) -> Queue:
@@ -145,40 +160,61 @@ class ServedSignature:
     def _fall_back_to_numpy(self, fallback: Fallback, arrays: list[Any]) -> list[Any]:
         try:
             results = self._native_program(arrays)
-        except (NeedsTensorFlow, FallbackError) as error:
+        except (NeedsTensorFlow, HostOpDeclined) as error:
             raise FallbackError(
                 f"{fallback}; the native function needs TensorFlow: {_INSTALL_TENSORFLOW}"
             ) from error
         self._services.monitor.fall_back(fallback)
         return results
 
-    def _call_with_arrays(self, arrays: list[Any]) -> list[Any]:
-        tf = tensorflow.library()
-        try:
-            results = self.call_with_tensors(dict(zip(self.inputs, arrays)))
-        except tf.errors.OpError as error:
-            raise GraphpassError(f"signature {self.key!r} failed in TensorFlow: {error.message}") from error
-        return [np.asarray(results[name].numpy(), spec.dtype.numpy) for name, spec in self.outputs.items()]
-
     def call_with_tensors(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Runs inside TensorFlow and gives its tensors, whatever the inputs are."""
+        """Gives TensorFlow's tensors and raises its errors, whatever the inputs are."""
         tf = tensorflow.library()
-        function = self._in_tensorflow.function(self.key)
-        tensors = {
-            name: tf.convert_to_tensor(inputs[name], int(spec.dtype)) for name, spec in self.inputs.items()
-        }
-        try:
-            results = dict(function(**tensors))
-            tensorflow_calls.finish_eager_call()
-        except tf.errors.OpError as error:
-            if (original := self._in_tensorflow.original_error(error.message)) is None:
+        tensors = [tf.convert_to_tensor(inputs[name], int(spec.dtype)) for name, spec in self.inputs.items()]
+        types = [tf.as_dtype(int(spec.dtype)) for spec in self.outputs.values()]
+        if tf.executing_eagerly():
+            try:
+                arrays = self._run([tensor.numpy() for tensor in tensors])
+            except CheckError as error:
+                raise tf.errors.InvalidArgumentError(None, None, str(error)) from error
+            except GraphpassError as error:
+                if isinstance(error.__cause__, tf.errors.OpError):
+                    raise error.__cause__ from None
                 raise
-            raise type(original)(*original.args) from error
-        if not tf.executing_eagerly():  # Callbacks hide shapes from TensorFlow.
-            for name, spec in self.outputs.items():
-                if name in results and results[name].shape.is_compatible_with(spec.shape):
-                    results[name].set_shape(spec.shape)
+            tensors = [*map(tf.convert_to_tensor, arrays, types)]
+        else:
+            shutdown.callbacks()
+            tensors = tf.nest.flatten(tf.numpy_function(self._callback, tensors, types))
+            for tensor, spec in zip(tensors, self.outputs.values()):
+                tensor.set_shape(spec.shape)
+        results = dict(zip(self.outputs, tensors))
+        for name, (info, parts) in self._composites.items():
+            results[name] = tensorflow_calls.composite(info, [results.pop(part) for part in parts])
         return results
+
+    def _callback(self, *inputs: Any) -> Any:
+        try:
+            with shutdown.callbacks().running():
+                results = self._run(inputs, is_nested=True)
+        except FallbackError:
+            raise
+        except GraphpassError as error:  # TensorFlow makes this an InvalidArgumentError.
+            raise ValueError(str(error)) from error
+        return results
+
+
+def _composites(model: Model, key: str) -> dict[str, tuple[bytes, list[str]]]:
+    """For each sparse or ragged output, its TensorInfo and the keys of its components."""
+    meta = formats.origin_of(model).meta if is_saved_model(model) else None
+    if meta is None or key not in meta.proto.signature_def:
+        return {}
+    found = {
+        name: (info.SerializeToString(), [name + suffix for suffix in tensor_names(info)])
+        for name, info in meta.proto.signature_def[key].outputs.items()
+        if not info.name
+    }
+    outputs = model.signatures[key].outputs
+    return {name: each for name, each in found.items() if all(part in outputs for part in each[1])}
 
 
 def _spec(value: Value) -> TensorSpec:

@@ -1,0 +1,13 @@
+"""Whether a kernel must give TensorFlow's very answer, as folding needs, or one as good, as serving does."""
+
+from contextvars import ContextVar
+
+from passes.ops.registry import require
+
+# While false, kernels take denormal numbers, NaN, long sums and large operands.
+is_demanded: ContextVar[bool] = ContextVar("is_demanded", default=True)
+
+
+def require_reproducible(condition: object, reason: str) -> None:
+    """For a limit that only keeps a result equal to that of TensorFlow on every platform."""
+    require(condition or not is_demanded.get(), reason)

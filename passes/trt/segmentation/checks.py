@@ -1,0 +1,189 @@
+"""Taking a model's checks out of the way of its arithmetic, so that they cut no segment."""
+
+from passes.ir import Graph, Model, Node, Value, is_pure
+from passes.ir.calls import called_functions
+from passes.ir.guards import guard_of, refresh_guards
+from passes.ir.semantics import ARG, CONTROL_RET, PLACEHOLDER, RETVAL, WHILE, is_protected
+from passes.manager import Context, register_pass
+from passes.ops import infer_shapes
+from passes.trt.segmentation import check_forms
+from passes.trt.segmentation.check_forms import NOT_KEPT, constant, wait_at_exit
+from passes.trt.segmentation.host_checks import (
+    HOST_ATTR,
+    LARGE_INPUTS,
+    RESULTS,
+    SIZES,
+    SMALL_INPUTS,
+    InputCones,
+)
+
+_FORMS = (
+    check_forms.split_check_numerics,
+    check_forms.flatten_guard,
+    check_forms.flatten_switched_guard,
+    check_forms.hoist,
+)
+_SOURCES = PLACEHOLDER | {ARG}
+_SAME_ELEMENTS = frozenset({"Identity", "Reshape", "ExpandDims", "Squeeze"})
+
+
+@register_pass("defer-checks")
+def defer_checks(model: Model, context: Context) -> None:
+    """Let pure ops run without waiting for Assert and CheckNumerics, so that no check cuts an engine in two.
+
+    Results and effects still wait for every check that they did, so the same inputs raise an error. A check
+    of the inputs' sizes runs on the host before the engine, and one of their integers beside it. Any other
+    condition is one more result of the engine, also from inside a loop or a branch. A message keeps its
+    text, and leaves out the values of large tensors that are not inputs.
+
+    Example: `Gather(table, ids)` no longer waits for `Assert(All(ids < n))`, but the output does.
+    """
+    graphs = _callees_first(model)
+    for graph in graphs:
+        for form in _FORMS:
+            for node in [] if _has_no_checks(graph) else list(graph):
+                if not node.is_removed and not is_protected(node) and node.op not in ("Const", "Identity"):
+                    name = node.name
+                    if form(node):
+                        context.fired(form.__name__, name)
+    # Only now is it known which functions still hold checks.
+    for graph in _callees_first(model):
+        if graph.find("Assert"):
+            _defer(graph, context)
+    used = set(
+        model.reachable_functions([*(x for node in model.graph for x in node.callees), *model.endpoints])
+    )
+    for graph in graphs[:-1]:
+        if graph.name not in used:
+            model.remove_function(graph.name)
+
+
+def _callees_first(model: Model) -> list[Graph]:
+    """The graphs that a call of the model runs, less those that XLA compiles."""
+    done: dict[Graph, None] = {}
+    seen: set[Graph] = set()
+    pending: list[tuple[Graph, bool]] = [(model.graph, False)]
+    while pending:
+        graph, is_ready = pending.pop()
+        if is_ready:
+            done[graph] = None
+        elif graph not in seen:
+            seen.add(graph)
+            callers = [n for n in graph if HOST_ATTR not in n.attrs and not check_forms.is_compiled(n)]
+            pending += [
+                (graph, True),
+                *((each, False) for node in callers for each in called_functions(node)),
+            ]
+    return list(done)
+
+
+def _has_no_checks(graph: Graph) -> bool:
+    """Infers shapes where there are some."""
+    model = graph.model
+    callees = model.reachable_functions(name for node in graph for name in node.callees)
+    graphs = [graph, *(model.functions[name] for name in callees if name in model.functions)]
+    if not any(each.find("Assert", "CheckNumerics", "CheckNumericsV2") for each in graphs):
+        return True
+    for each in graphs:
+        infer_shapes(each)
+    return False
+
+
+def _defer(graph: Graph, context: Context) -> None:
+    refresh_guards(graph)
+    infer_shapes(graph)
+    cones = InputCones(graph)
+    origins, waiters = _find_waiters(graph, cones)
+    for check, origin in origins.items():
+        context.fired("host_check" if origin <= SMALL_INPUTS else "deferred_check", check.name)
+    # Checks share a call only if the same results wait for them: another signature may not make them all.
+    groups: dict[object, list[Node]] = {}
+    for check, origin in origins.items():
+        key = origin, frozenset(node for node in waiters[check] if node not in origins)
+        groups.setdefault(key if origin <= SMALL_INPUTS else check, []).append(check)
+    awaited: dict[Node, dict[Node, None]] = {}
+    for checks in groups.values():
+        origin = origins[checks[0]]
+        stand_in = cones.outline(checks, origin) if origin <= SMALL_INPUTS else checks[0]
+        for check in checks:
+            _release(check, origin, stand_in, origins)
+            for node in waiters[check]:
+                if origins.get(node, RESULTS) > SMALL_INPUTS:
+                    awaited.setdefault(node, {})[stand_in] = None
+    for node, stand_ins in awaited.items():
+        _wait(node, list(stand_ins))
+    leaving = [check for check, origin in origins.items() if origin <= SMALL_INPUTS]
+    sources = [source for check in leaving for source in check.predecessors]
+    graph.remove(*leaving)
+    for check in origins.keys() - leaving:
+        sources += check.predecessors
+        data = [_cheap_data(value) for value in check.inputs[1:]]
+        graph.rewrite(check, "Assert", [check.inputs[0], *data], {"summarize": check.attr("summarize")})
+    graph.remove_if_unused(sources)
+
+
+def _find_waiters(graph: Graph, cones: InputCones) -> tuple[dict[Node, int], dict[Node, list[Node]]]:
+    """Each check's origin, and the results and effects that wait for it through pure ops."""
+    origins: dict[Node, int] = {}
+    waiters: dict[Node, list[Node]] = {}
+    owed: dict[Node, dict[Node, None]] = {}
+    after_effects: set[Node] = set()
+    for node in graph.sorted_nodes():
+        sources = node.predecessors
+        inherited = [owed[source] for source in dict.fromkeys(sources) if source in owed]
+        checks = inherited[0] if len(inherited) == 1 else {each: None for some in inherited for each in some}
+        is_check = node.op == "Assert" and not (node.is_pinned or is_protected(node) or guard_of(node).frames)
+        is_free = is_pure(node) or node.op in _SOURCES
+        if not (is_free or is_check) or not after_effects.isdisjoint(sources):
+            after_effects.add(node)
+        # A loop may never end on values that a check would have stopped.
+        must_wait = not is_free or bool(checks and node.op in WHILE and not check_forms.is_bounded(node))
+        for check in checks if must_wait or node.is_pinned else ():
+            waiters[check].append(node)
+        if is_check:
+            origins[node], waiters[node] = (
+                RESULTS if node in after_effects else cones.origin(node.inputs[0]),
+                [],
+            )
+            owed[node] = {**checks, node: None}
+        elif checks and not must_wait:
+            owed[node] = checks
+    return origins, waiters
+
+
+def _release(check: Node, origin: int, stand_in: Node, origins: dict[Node, int]) -> None:
+    """Takes away the control edges that leave the check."""
+    graph, condition = check.graph, check.inputs[0]
+    for user in list(check.control_users):
+        user.remove_control_input(check)
+        if user in origins or user.op == CONTROL_RET:
+            continue
+        if origin == SIZES:  # An engine could fail on those sizes with a worse message.
+            user.add_control_input(stand_in)
+        # The edge makes the user as dead as the check, or joins the condition to the user's segment.
+        elif guard_of(check).conditional or origin == LARGE_INPUTS:
+            user.add_control_input(graph.anchor(condition))
+
+
+def _wait(node: Node, checks: list[Node]) -> None:
+    graph = node.graph
+    if node.op == RETVAL:
+        attrs = {HOST_ATTR: True}
+        node.set_input(
+            0, graph.add("Identity", node.inputs, attrs, name="checked", control_inputs=checks).output
+        )
+    elif node.is_pinned and is_pure(node) and (node.op not in WHILE or check_forms.is_bounded(node)):
+        wait_at_exit(node, checks, {HOST_ATTR: True})
+    else:
+        for check in checks:
+            node.add_control_input(check)
+
+
+def _cheap_data(value: Value) -> Value:
+    """What a message can show without a large extra output of an engine."""
+    source = value
+    while source.node.op in _SAME_ELEMENTS:
+        source = source.node.inputs[0]
+    if source.node.op in _SOURCES or source.node.op == "Const":
+        return source
+    return value if value.shape == () else constant(value.node.graph, NOT_KEPT)

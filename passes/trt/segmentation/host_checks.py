@@ -1,0 +1,125 @@
+"""Checks that the host can make from a graph's inputs, moved into a function that no engine takes."""
+
+import functools
+from collections.abc import Sequence
+
+from passes import ops
+from passes.ir import Dim, DType, Function, FunctionRef, Graph, Node, ShapeAttr, Symbolic, Value, is_pure
+from passes.ir.semantics import ARG, PLACEHOLDER
+from passes.ops import traits
+from passes.trt.network.translate import SHAPE_OPS, is_short
+from passes.trt.segmentation.check_forms import NOT_KEPT, add_assert, constant
+
+# On a node that must stay out of engines, and on a call whose function must.
+HOST_ATTR = "_graphpass_host"
+
+# What a value is computed from, from the cheapest to the dearest.
+SIZES, SMALL_INPUTS, LARGE_INPUTS, RESULTS = range(4)
+
+_SOURCES = PLACEHOLDER | {ARG}
+_HEAVY = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, "Einsum"})
+_SMALL_TYPES = (DType.INT32, DType.INT64, DType.BOOL, DType.STRING)
+# A longer chain of ops is part of the model's work.
+_MAX_DEPTH = 16
+
+
+class InputCones:
+    """Says which values of a graph follow from its inputs by a few cheap ops, and copies those ops."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        # The input and axis that each unknown size comes from.
+        self._axes = {
+            size.unknowns[0]: (node.output, axis)
+            for node in graph.find(*_SOURCES)
+            for axis, size in enumerate(node.output.shape or ())
+            if isinstance(size, Symbolic) and size.factor == 1 and len(size.unknowns) == 1
+        }
+        self._origins: dict[Node, tuple[int, int]] = {}
+        for node in graph.sorted_nodes():
+            self._origins[node] = self._origin(node)
+
+    def origin(self, value: Value) -> int:
+        return self._origins.get(value.node, (RESULTS, 0))[0]
+
+    def _origin(self, node: Node) -> tuple[int, int]:
+        """With the length of the chain of ops that leads to it."""
+        if node.op in _SOURCES:
+            is_small = node.output.dtype in _SMALL_TYPES or is_short(node.output)
+            return SMALL_INPUTS if is_small else LARGE_INPUTS, 0
+        if node.op == "Const" or self._reads_input_sizes(node):
+            return SIZES, 0
+        if not is_pure(node) or not ops.has_kernel(node.op) or node.op in _HEAVY:
+            return RESULTS, 0
+        kinds, depths = zip((SIZES, 0), *(self._origins.get(each.node, (RESULTS, 0)) for each in node.inputs))
+        return max(kinds) if max(depths) < _MAX_DEPTH else RESULTS, max(depths) + 1
+
+    def _reads_input_sizes(self, node: Node) -> bool:
+        if node.op not in SHAPE_OPS:
+            return False
+        return all(each.node.op in _SOURCES for each in node.inputs) or all(
+            each.elements is not None and all(map(self._is_input_size, each.elements))
+            for each in node.outputs
+        )
+
+    def _is_input_size(self, size: Dim | None) -> bool:
+        return isinstance(size, int) or (size is not None and all(x in self._axes for x in size.unknowns))
+
+    def outline(self, checks: Sequence[Node], kind: int) -> Node:
+        """A call that makes the checks in order. Data from a dearer origin than `kind` is left out."""
+        function = self._graph.model.add_function("graphpass_checks")
+        function.attrs["_noinline"] = True
+        arguments: dict[Value, Value] = {}
+        known: dict[Value, Value] = {}
+        previous: list[Node] = []
+        for check in checks:
+            condition, *data = (
+                self._copy(each, function, arguments, known)
+                if self.origin(each) <= kind or (kind > SIZES and each.node.op in _SOURCES)
+                else constant(function, NOT_KEPT)
+                for each in check.inputs
+            )
+            copy = add_assert(check, condition, data, check.name)
+            for earlier in previous:
+                copy.add_control_input(earlier)
+            function.control_ret.add_control_input(copy)
+            previous = [copy]
+        attrs = {"f": FunctionRef(function.name), "Tout": (), HOST_ATTR: True}
+        return self._graph.add("StatefulPartitionedCall", list(arguments), attrs, name="graphpass_checks")
+
+    def _copy(
+        self, value: Value, function: Function, arguments: dict[Value, Value], known: dict[Value, Value]
+    ) -> Value:
+        """Recurses at most `_MAX_DEPTH` deep."""
+        node, copy = (
+            value.node,
+            functools.partial(self._copy, function=function, arguments=arguments, known=known),
+        )
+        if value in known:
+            return known[value]
+        if node.op in _SOURCES:
+            known[value] = arguments[value] = function.add_argument(value.dtype, ShapeAttr(None))
+        elif self._reads_input_sizes(node) and any(each.node.op not in _SOURCES for each in node.inputs):
+            sizes = []
+            for size in value.elements or ():
+                product = constant(
+                    function, size if isinstance(size, int) else size and size.factor, value.dtype
+                )
+                for source, axis in map(self._axes.__getitem__, getattr(size, "unknowns", ())):
+                    shape = function.add("Shape", [copy(source)], {"out_type": value.dtype}).output
+                    factor = function.add("Gather", [shape, constant(function, axis, DType.INT32)]).output
+                    product = function.add("Mul", [product, factor]).output
+                sizes.append(product)
+            if value.rank == 0:
+                known[value] = sizes[0]
+            else:
+                known[value] = (
+                    function.add("Pack", sizes).output if sizes else constant(function, [], value.dtype)
+                )
+        else:
+            for each in node.inputs:
+                copy(each)
+            copied = function.copy_nodes([node], known)[node]
+            copied.device = ""
+            copied.remove_attr("_class")
+        return known[value]
