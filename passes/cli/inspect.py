@@ -51,6 +51,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if engines := summary["engines"]:
         rows = [(each["node"], each["precision"], each["nodes"], len(each["plans"])) for each in engines]
         terminal.table(["engine", "precision", "nodes>", "plans>"], rows)
+        for fault in filter(None, (plan["fault"] for each in engines for plan in each["plans"])):
+            terminal.say(f"invalid: {fault}. Convert the model again")
     if summary["tpu"] is not None:
         _print_tpu(summary["tpu"])
     if summary["unknown_ops"]:

@@ -1,5 +1,6 @@
 """Reading the model that a command names, with the shapes and values given for its inputs."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from passes.cli import terminal
 from passes.cli.groups import comma_separated
 from passes.cli.options import Reading
 from passes.formats.files.arrays import read_numpy
+from passes.formats.files.output import OutputKind
 from passes.formats.meta_graph.signatures import NO_SIGNATURE
 from passes.ir import Array, DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ir.errors import suggestion
@@ -21,6 +23,7 @@ from passes.ir.shape_text import ShapeRange, common_dims, parse_shapes
 from passes.ops.inference import infer_node, infer_shapes
 
 _T = TypeVar("_T")
+_HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,19 @@ def check_file(path: Path, inputs: Sequence[Path], force: bool) -> None:
     """Raise unless a file may be written there."""
     if path.is_dir():
         raise GraphpassError(f"{path}: is a folder, not a file")
-    formats.check_output(path, inputs, force=force)
+    formats.check_output(path, inputs, force=force, kind=OutputKind("a file that graphpass wrote", _is_ours))
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether it looks like a report, a calibration table or the arrays of `run`."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(b"{"):
+        try:
+            return type(json.loads(path.read_bytes()).get("version")) is int
+        except (RecursionError, ValueError):
+            return False
+    return b"graphpass report</title>" in head or (head.startswith(b"PK") and b".npy" in head)
 
 
 def _inputs_named(model: Model, name: str, flag: str) -> list[Value]:

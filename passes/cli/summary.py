@@ -3,12 +3,12 @@
 from typing import Any
 
 from passes import formats
-from passes.ir import Model, ShapeAttr, Value
+from passes.ir import GraphpassError, Model, ShapeAttr, Value
 from passes.ir.opdefs import find_op
 from passes.manager.report import count_ops
 from passes.ops import infer_shapes
 from passes.tpu_partition import describe_tpu
-from passes.trt.engines.node import EngineNode, find_engines
+from passes.trt.engines.node import EngineNode, Plan, find_engines
 
 FORMAT_VERSION = 1
 
@@ -54,6 +54,15 @@ def _engine(engine: EngineNode) -> dict[str, Any]:
         "precision": engine.settings.precision,
         "nodes": len(engine.function),
         "plans": [
-            {"profile": plan.profile, "tensorrt": plan.tensorrt, "bytes": plan.size} for plan in engine.plans
+            {"profile": plan.profile, "tensorrt": plan.tensorrt, "bytes": plan.size, "fault": _fault(plan)}
+            for plan in engine.plans
         ],
     }
+
+
+def _fault(plan: Plan) -> str | None:
+    try:
+        plan.read()
+    except GraphpassError as error:
+        return str(error)
+    return None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from passes.core._inputs import arguments_with_operands, origin_in, paired
+from passes.formats.meta_graph.input_shapes import FIXED_SHAPE_ATTR
 from passes.formats.model.interface import inputs_named
 from passes.ir import Function, GraphpassError, Model, Node, ShapeAttr, Value
 from passes.ir.node import FED
@@ -31,6 +32,7 @@ def set_shapes(model: Model, *, inputs: tuple[str, ...], shapes: tuple[str, ...]
 def fix_input_shapes(model: Model, shapes: Mapping[str, Sequence[int | None]]) -> None:
     """Narrow inputs, named by signature key or tensor, to the given sizes; None leaves a size as it is.
 
+    An input of unknown rank gets their rank. A saved model declares the new shapes, and refuses others.
     Raises GraphpassError, changing nothing, if a shape contradicts the one that the model declares.
     """
     infer_shapes(model.graph)
@@ -108,4 +110,6 @@ def _narrow_argument(argument: Node, operands: list[Value]) -> ShapeAttr:
     shape = _both(declared, common) or declared
     if shape != declared:
         function.set_argument_shape(argument, shape)
+        if function.name in function.model.endpoints:
+            argument.set_attr(FIXED_SHAPE_ATTR, True)
     return shape

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -140,6 +141,30 @@ def test_an_attribute_that_no_function_reads_stays(tmp_path):
     assert not hasattr(loaded, "kernel")
 
 
+def test_nested_attributes_stay_but_an_optimizers_state_goes(tmp_path):
+    kernel, meta = tf.Variable(weight()), tf.Module()
+    meta.labels, meta.items = tf.Variable(["cat", "dog"]), [kernel, tf.Variable(3)]
+    variable, optimizer = keras.Variable(weight(1)), keras.optimizers.Adam()
+    optimizer.build([variable])
+    config = {"threshold": tf.Variable(0.5)}
+    source = save_v2(tmp_path / "model", lambda x: x @ kernel, meta=meta, config=config, adam=optimizer)
+    result = Rewritten(Rewritten(source).path)
+    loaded = tf.saved_model.load(str(result.path))
+    assert loaded.meta.labels.numpy().tolist() == [b"cat", b"dog"]
+    assert (loaded.config["threshold"].numpy(), loaded.meta.items[1].numpy()) == (0.5, 3)
+    assert stored_shapes(result.path) == [(), (), (2,), (WIDTH, WIDTH)]
+
+
+@pytest.mark.parametrize("trainable", [True, False])
+def test_a_note_says_that_the_model_is_no_longer_trainable(tmp_path, trainable):
+    kernel = tf.Variable(weight(), trainable=trainable)
+    sources = [save_v2(tmp_path / "v2", lambda x: x @ kernel, kernel=kernel)]
+    with v1_graph() as (session, x):
+        sources.append(save_v1(tmp_path / "v1", session, x, x @ v1.Variable(weight(), trainable=trainable)))
+    for source in sources:
+        assert ("no longer trainable" in " ".join(Rewritten(source, runs=()).report.notes)) == trainable
+
+
 def test_captured_constants_move_into_the_function(tmp_path):
     mean = tf.constant(weight())
     result = Rewritten(save_v2(tmp_path / "model", lambda x: x @ mean))
@@ -171,7 +196,7 @@ def test_the_training_traces_of_keras_2_do_not_stop_freezing(tmp_path):
     (source / "keras_metadata.pb").write_bytes(b"")
     result = Rewritten(source)
     assert is_stateless(result)
-    assert len(result.report.notes) == 2
+    assert len(result.report.notes) == 3
     assert stored_shapes(result.path) == [(WIDTH, WIDTH)]
     assert not (result.path / "keras_metadata.pb").exists()
     loaded = tf.saved_model.load(str(result.path))

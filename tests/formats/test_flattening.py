@@ -110,3 +110,10 @@ def test_a_table_keeps_an_init_op_also_when_the_graph_is_optimized_again(tmp_pat
         tf.import_graph_def(v1.GraphDef.FromString((tmp_path / "again.pb").read_bytes()), name="")
         session.run("init_all_tables")
         np.testing.assert_array_equal(session.run("output_0:0", {"x:0": X}), X + 5)
+
+
+def test_a_key_that_cannot_be_its_nodes_name_is_noted(tmp_path):
+    model = passes.load(save_v2(tmp_path / "model", lambda x: {"x": -x, "a b": x * 2, "y": x * 3}))
+    as_graph(model)
+    (note,) = origin_of(model).notes
+    assert "output 'x' is named 'x_1'" in note and "'a b' is named 'a_b'" in note and "'y'" not in note

@@ -20,7 +20,7 @@ def source(tmp_path):
 @pytest.fixture
 def old(tmp_path):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/old").write_text("old")
+    (tmp_path / "out/saved_model.pb").write_text("old")
     return tmp_path / "out"
 
 
@@ -52,7 +52,7 @@ def test_paths_that_cannot_be_outputs(tmp_path, old, monkeypatch):
     for path, cause in [
         ("", "not a path"),
         (".", "working folder"),
-        ("old/new", "not a folder"),
+        ("saved_model.pb/new", "not a folder"),
         ("../pipe", "neither"),
     ]:
         with pytest.raises(GraphpassError, match=cause):
@@ -69,10 +69,13 @@ def test_a_full_disk_leaves_the_old_output_and_nothing_else(source, old, monkeyp
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", fail)
-    for write in (lambda: passes.load(source).save(old, force=True), lambda: write_file(old / "old", "new")):
+    for write in (
+        lambda: passes.load(source).save(old, force=True),
+        lambda: write_file(old / "saved_model.pb", "new"),
+    ):
         with pytest.raises(GraphpassError, match="cannot be written: No space left"):
             write()
-    assert (os.listdir(old), (old / "old").read_text()) == (["old"], "old")
+    assert (os.listdir(old), (old / "saved_model.pb").read_text()) == (["saved_model.pb"], "old")
     assert sorted(os.listdir(old.parent)) == ["models", "out"]
 
 
@@ -91,3 +94,43 @@ def test_a_writer_at_work_keeps_its_files_while_another_writes_beside_it(tmp_pat
         "first": "first",
         "second": "second",
     }
+
+
+@pytest.mark.parametrize("mine", ["notes.txt", "1/saved_model.pb", "saved_model.pb other/notes.txt"])
+def test_force_replaces_no_folder_but_a_model(source, tmp_path, mine):
+    files = [tmp_path / "out" / name for name in mine.split()]
+    for file in files:
+        write_file(file, "mine")
+    with pytest.raises(GraphpassError, match="does not look like a model"):
+        passes.load(source).save(tmp_path / "out", force=True)
+    assert all(file.read_text() == "mine" for file in files)
+
+
+def test_force_replaces_our_own_output_whatever_it_holds_or_is_named(source, tmp_path):
+    write_file(source / "tokenizer/vocabulary.txt", "a")
+    for model, name in ((passes.load(source), "out"), (passes.load(RELU.encode()), "graph")):
+        model.save(tmp_path / name)
+        model.save(tmp_path / name, force=True)
+        write_file(tmp_path / "notes.txt", "mine")
+        with pytest.raises(GraphpassError, match="does not look like a model"):
+            model.save(tmp_path / "notes.txt", force=True)
+
+
+@pytest.mark.parametrize("name", ["out", "out.pb", "out.pbtxt", "no_hard_links.pb"])
+def test_of_two_writers_without_force_the_slower_fails(source, tmp_path, monkeypatch, name):
+    def refuse(*_):
+        raise PermissionError
+
+    def overtake(_):
+        monkeypatch.setattr(output, "_flush", lambda _: None)
+        passes.load(source).save(tmp_path / name)
+        winners.append((tmp_path / name).stat().st_ino)
+
+    winners = []
+    monkeypatch.setattr(output, "_flush", overtake)
+    if name == "no_hard_links.pb":
+        monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(GraphpassError, match="already exists"):
+        passes.load(source).save(tmp_path / name)
+    assert winners == [(tmp_path / name).stat().st_ino]
+    assert sorted(os.listdir(tmp_path)) == ["models", name]

@@ -84,14 +84,20 @@ def test_tensorflow_can_save_the_result_again(tmp_path):
 
 
 def test_two_results_in_one_session_do_not_share_weights(tmp_path):
-    paths = [Rewritten(save_dense(tmp_path / f"m{seed}", seed), runs=()).path for seed in (1, 2)]
+    def save(name, values):
+        kernel = tf.Variable(values)
+        return Rewritten(save_v2(tmp_path / name, lambda x: x @ kernel, kernel=kernel), runs=()).path
+
+    kernels = [weight(), weight()]
+    kernels[1][0, 1] += 1
+    paths = [save(name, kernel) for name, kernel in zip("ab", kernels)]
     with plain_session() as session, session.graph.as_default():
         metas = [v1.saved_model.load(session, ["serve"], str(p), import_scope=p.name) for p in paths]
-        for seed, path, meta in zip((1, 2), paths, metas):
+        for kernel, path, meta in zip(kernels, paths, metas):
             signature = meta.signature_def["serving_default"]
             feeds = {f"{path.name}/{signature.inputs['x'].name}": X}
             got = session.run(f"{path.name}/{signature.outputs['output_0'].name}", feeds)
-            np.testing.assert_allclose(got, X @ weight(seed), atol=1e-5)
+            np.testing.assert_allclose(got, X @ kernel, atol=1e-5)
 
 
 def test_weights_of_an_unknown_format_are_refused(tmp_path):

@@ -1,20 +1,28 @@
+import io
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from passes import GraphpassError
+from passes.formats.files.arrays import npz_bytes
+from passes.trt.precision.table import read_table
 from tests.robustness.conftest import contents
+from tests.stored.samples import V1
 
 
 @pytest.fixture
 def old(tmp_path):
     """An earlier output, at `out`."""
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/precious").write_text("old")
+    for name in ("precious", "saved_model.pb"):
+        (tmp_path / "out" / name).write_text("old")
     return tmp_path / "out"
 
 
@@ -35,7 +43,7 @@ def test_an_output_is_replaced_only_by_force(graphpass, refused, model, old, com
     ],
 )
 def test_so_is_every_other_file_that_is_written(refused, model, old, command):
-    Path("old.json").write_text("old")
+    Path("old.json").write_text('{"version": 1}')
     assert "Use --force" in refused(*command.split())
 
 
@@ -77,6 +85,64 @@ def test_a_kill_leaves_the_old_output_and_the_next_write_tidies_up(graphpass, mo
     )
     command = [sys.executable, "-c", script, "optimize", "model", "-o", "out", "--force"]
     assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
-    assert contents(old) == {old / "precious": b"old"}
+    assert contents(old) == {old / "precious": b"old", old / "saved_model.pb": b"old"}
     graphpass("optimize", "model", "-o", "new")
     assert sorted(os.listdir()) == ["model", "new", "out"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "optimize model -o mine",
+        "optimize model -o new --reproducer mine",
+        "optimize model -o new --dump mine/config.json",
+        "optimize model -o new --report mine/config.json",
+        "optimize model -o new --report mine/index.html",
+        "run model --shape x=1x64 -o mine/graph.pb",
+        "trt model -o new --plans mine",
+    ],
+)
+def test_force_replaces_nothing_of_another_kind(refused, model, command):
+    Path("mine").mkdir()
+    for name in ("config.json", "plans.json", "index.html", "graph.pb"):
+        Path("mine", name).write_text('{"version": "mine"}')
+    assert "even --force does not replace it" in refused(*command.split(), "--force")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "optimize model -o out --report out/r.html --dump dump",
+        "trt model -o out --report r.json --plans plans",
+        "run model --shape x=1x64 --repeats 0 -o y.npz",
+    ],
+)
+def test_force_replaces_what_the_command_wrote_before(graphpass, model, command):
+    graphpass(*command.split())
+    assert "wrote" in graphpass(*command.split(), "--force").out
+
+
+def test_a_dump_inside_the_output_is_refused(refused, model):
+    assert "would be lost" in refused("optimize", "model", "-o", "out", "--dump", "out/dump", "--force")
+
+
+def test_inspect_reports_a_damaged_or_missing_plan(graphpass):
+    (plan,) = shutil.copytree(V1 / "saved_model", Path("converted")).rglob("*.plan")
+    assert "invalid" not in graphpass("inspect", "converted").out
+    plan.write_bytes(plan.read_bytes()[::-1])
+    assert "is damaged" in graphpass("inspect", "converted").out
+    plan.unlink()
+    assert "is missing" in graphpass("inspect", "converted", "--json").out
+
+
+def test_strings_that_end_in_nul_can_be_restored():
+    strings = np.array([b"a\0\0", b"b"], object)
+    stored = np.load(io.BytesIO(npz_bytes({"y": strings, "z": strings[1:]})))
+    assert sorted(stored) == ["y", "y.lengths", "z"]
+    assert [item.ljust(size, b"\0") for item, size in zip(stored["y"], stored["y.lengths"])] == [*strings]
+
+
+def test_a_typo_in_a_calibration_table_is_located(tmp_path):
+    (path := tmp_path / "table.json").write_text('{"version": 1,\n"limits": {},}')
+    with pytest.raises(GraphpassError, match="line 2"):
+        read_table(path)

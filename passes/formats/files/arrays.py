@@ -30,11 +30,20 @@ def read_numpy(path: Path, label: str) -> Array | dict[str, Array]:
         ) from None
 
 
+def string_lengths(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """`KEY.lengths` for each array with a string that ends in a NUL byte, which NumPy strips on reading."""
+    return {
+        f"{name}.lengths": np.vectorize(len)(array)
+        for name, array in arrays.items()
+        if array.dtype == object and any(item[-1:] == b"\0" for item in array.flat)
+    }
+
+
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
-    """As `numpy.savez`, but any key is allowed."""
+    """As `numpy.savez`, but any key is allowed, and the `string_lengths` are added."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in {**string_lengths(arrays), **arrays}.items():
             # The format knows neither objects nor bfloat16.
             portable = {"O": np.bytes_, "V": np.float32}.get(array.dtype.kind, array.dtype)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -2,12 +2,14 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from passes.ir import GraphpassError
 
@@ -17,8 +19,17 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _STAGE_PREFIX = ".graphpass-stage-"
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, force: bool = False) -> None:
-    """Raise unless `path` may be written: it is new or `force` is set, and it stays clear of the inputs."""
+class OutputKind(NamedTuple):
+    """What `force` may replace: its name in a message, and a test for an existing file or folder."""
+
+    name: str
+    recognizes: Callable[[Path], bool]
+
+
+def check_output(
+    path: PathLike, inputs: Iterable[PathLike] = (), *, force: bool = False, kind: OutputKind | None = None
+) -> None:
+    """Raise unless `path` stays clear of the inputs, and is new or, with `force`, of that `kind`."""
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise GraphpassError(f"{os.fspath(path)!r} is not a path")
     target = Path(os.path.realpath(path))
@@ -41,17 +52,25 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, force: bool
             raise GraphpassError(f"{path}: is neither a file nor a folder")
         if target.is_dir() and _is_within(Path.cwd(), target):
             raise GraphpassError(f"{path}: is or holds the working folder; name a new folder")
-        if not force and (target.is_file() or any(target.iterdir())):
-            raise GraphpassError(f"{path}: already exists. Use --force to replace it")
+        is_empty = not (target.stat().st_size if target.is_file() else any(target.iterdir()))
+        if kind is not None and not is_empty and not kind.recognizes(target):
+            raise GraphpassError(
+                f"{path}: already exists and does not look like {kind.name}, so even --force does not "
+                "replace it. Remove it, or choose another name"
+            )
+        if not force and (target.is_file() or not is_empty):
+            raise _already_exists(path)
     except (OSError, StopIteration) as error:
         raise GraphpassError(f"{path}: cannot be written: {_cause(error)}") from None
 
 
-def write_file(path: PathLike, content: str | bytes | Iterable[bytes | memoryview]) -> None:
-    """Create or replace a file atomically. Text is written as UTF-8."""
+def write_file(
+    path: PathLike, content: str | bytes | Iterable[bytes | memoryview], *, force: bool = True
+) -> None:
+    """Create a file atomically, or with `force` replace it. Text is written as UTF-8."""
     if os.path.isdir(path):
         raise GraphpassError(f"{path}: is a folder, not a file")
-    with staged(path) as temporary:
+    with staged(path, force=force) as temporary:
         write_pieces(temporary, content.encode() if isinstance(content, str) else content)
 
 
@@ -61,8 +80,11 @@ def write_pieces(path: Path, content: bytes | Iterable[bytes | memoryview]) -> N
 
 
 @contextlib.contextmanager
-def staged(path: PathLike) -> Iterator[Path]:
-    """A hidden path at which to make a file or a folder, which takes the place of `path` on a clean exit."""
+def staged(path: PathLike, *, force: bool = True) -> Iterator[Path]:
+    """A hidden path at which to make a file or a folder, which takes the place of `path` on a clean exit.
+
+    Without `force` that fails if another writer has been faster.
+    """
     target = Path(os.path.realpath(path))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +95,10 @@ def staged(path: PathLike) -> Iterator[Path]:
                 yield stage / "new"
                 for each in (stage / "new", *(stage / "new").rglob("*")):
                     _flush(each)
-                _swap(stage / "new", target, stage / "old")
+                if force:
+                    _swap(stage / "new", target, stage / "old")
+                elif not _create(stage / "new", target):
+                    raise _already_exists(path)
                 _flush(target.parent)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
@@ -128,6 +153,32 @@ def _flush(path: Path) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+def _already_exists(path: PathLike) -> GraphpassError:
+    return GraphpassError(f"{path}: already exists. Use --force to replace it")
+
+
+def _create(new: Path, target: Path) -> bool:
+    """Put `new` in place in one step, unless anything but an empty folder is there."""
+    try:
+        if new.is_dir():
+            # Windows renames onto no folder at all, and POSIX only onto an empty one.
+            with contextlib.suppress(OSError):
+                target.rmdir()
+            new.rename(target)
+        else:
+            try:
+                target.hardlink_to(new)
+            except OSError:
+                # Without hard links, reserve the name first.
+                target.touch(exist_ok=False)
+                new.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR):
+            raise
+        return False
+    return True
 
 
 def _swap(new: Path, target: Path, aside: Path) -> None:

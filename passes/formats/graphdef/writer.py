@@ -1,7 +1,7 @@
 """From the IR to a serialized GraphDef. The same model always gives the same bytes."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from passes.formats.files import wire
@@ -24,12 +24,14 @@ _ENTRY_KEY, _ENTRY_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = 1, 2, 8, 4
 _ATTR_LIST, _LIST_STRING = 1, 2
 
 
-def graph_def_pieces(model: Model, *, embed_attachments: bool = True) -> wire.Pieces:
-    """The serialized GraphDef, to be written piece after piece."""
+def graph_def_pieces(
+    model: Model, *, embed_attachments: bool = True, added_attrs: Mapping[Node, Mapping[str, Any]] = {}
+) -> wire.Pieces:
+    """The serialized GraphDef, to be written piece after piece. Only the file gets the `added_attrs`."""
     with collector_paused():
         pieces: wire.Pieces = []
-        for node in _in_order(model.graph):
-            pieces += _node(_GRAPH_NODE, node, _graph_reference, embed_attachments)
+        for node in written_order(model.graph):
+            pieces += _node(_GRAPH_NODE, node, _graph_reference, embed_attachments, added_attrs.get(node))
         library: wire.Pieces = []
         for function in model.functions.values():
             library += wire.nested(_LIBRARY_FUNCTION, _function(function, embed_attachments))
@@ -50,7 +52,7 @@ def to_graph_def(model: Model) -> Proto:
     return GraphDef.FromString(graph_def_bytes(model))
 
 
-def _in_order(graph: Graph) -> list[Node]:
+def written_order(graph: Graph) -> list[Node]:
     return graph.sorted_nodes() if graph.version else list(graph)
 
 
@@ -71,14 +73,20 @@ def _body_reference(value: Value) -> str:
     return f"{node.name}:{node.graph.model.functions[node.op].result_nodes[value.index].attrs['name']}:0"
 
 
-def _node(number: int, node: Node, reference: Callable[[Value], str], embed_attachments: bool) -> wire.Pieces:
+def _node(
+    number: int,
+    node: Node,
+    reference: Callable[[Value], str],
+    embed_attachments: bool,
+    added: Mapping[str, Any] | None = None,
+) -> wire.Pieces:
     fields = [wire.field(_NODE_NAME, node.name.encode()), wire.field(_NODE_OP, node.written_op.encode())]
     fields += [wire.field(_NODE_INPUT, reference(value).encode()) for value in node.inputs]
     fields += [wire.field(_NODE_INPUT, b"^" + source.name.encode()) for source in node.control_inputs]
     if node.device:
         fields.append(wire.field(_NODE_DEVICE, node.device.encode()))
     streamed: wire.Pieces = []
-    for key, value in sorted(node.attrs.items()):
+    for key, value in sorted(({**node.attrs, **added} if added else node.attrs).items()):
         if key == "_class" and node.graph.version and not (value := _valid_colocations(node.graph, value)):
             continue
         if type(value) is Tensor and _is_streamed(value):
@@ -139,7 +147,7 @@ def _streamed_entry(key: str, value: wire.Pieces) -> wire.Pieces:
 
 def _function(function: Function, embed_attachments: bool) -> wire.Pieces:
     pieces: wire.Pieces = [_function_header(function).SerializeToString(deterministic=True)]
-    for node in _in_order(function):
+    for node in written_order(function):
         if node.op not in (ARG, RETVAL, CONTROL_RET):
             pieces += _node(_FUNCTION_NODE, node, _body_reference, embed_attachments)
     return pieces

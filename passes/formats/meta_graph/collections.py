@@ -48,6 +48,13 @@ def variable_parts(meta: Proto, graph: Graph) -> dict[str, list[str]]:
     return parts
 
 
+def trainable_variables(meta: Proto) -> set[str]:
+    listed = meta.collection_def.get("trainable_variables")
+    return {
+        name for each in (listed.bytes_list.value if listed else ()) for name in _variable_names(each)[:1]
+    }
+
+
 def trim(meta: Proto, graph: Graph, lost_variables: set[str]) -> None:
     """Drop the entries whose nodes or variables are gone."""
 

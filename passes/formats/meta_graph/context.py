@@ -10,6 +10,7 @@ from passes.formats.checkpoint import Checkpoint
 from passes.formats.graphdef.reader import without
 from passes.formats.meta_graph import collections
 from passes.formats.meta_graph.collections import node_name
+from passes.formats.meta_graph.input_shapes import remove_shape_checks
 from passes.formats.meta_graph.objects import ObjectGraph
 from passes.formats.meta_graph.saver import Saved, read_saver, stored_values
 from passes.formats.meta_graph.signatures import INIT_KEY, read_signatures
@@ -30,6 +31,7 @@ class MetaGraph:
     def __init__(self, proto: Proto, model: Model, checkpoint: Checkpoint | None, has_objects: bool) -> None:
         graph = model.graph
         self.proto = without(proto, ("graph_def", "object_graph_def"))
+        self.original_signatures = {key: copy.deepcopy(each) for key, each in proto.signature_def.items()}
         self.checkpoint = checkpoint
         self.assets = self._read_assets()
         # Files under assets/ that a pass has made needless.
@@ -42,6 +44,7 @@ class MetaGraph:
         if has_objects and proto.object_graph_def.nodes:
             self.objects = ObjectGraph(copy.deepcopy(proto.object_graph_def), model, self.saved, checkpoint)
             model.endpoints = self.objects.endpoints()
+            remove_shape_checks(model)
         model.signatures, run = read_signatures(self.proto, graph)
         self.signatures = copy.deepcopy(model.signatures)
         # Ops without results that a signature or the caller asks for.
@@ -68,6 +71,12 @@ class MetaGraph:
         for key in (*collections.INIT_OPS, "table_initializer"):
             names += proto.collection_def[key].node_list.value if key in proto.collection_def else []
         return list(dict.fromkeys(map(node_name, names)))
+
+    @property
+    def trainable_variables(self) -> set[str]:
+        if self.objects is not None:
+            return self.objects.trainable_variables
+        return collections.trainable_variables(self.proto)
 
     def pin(self, model: Model) -> None:
         """Give the main graph the interface that the signatures and the loaders need."""

@@ -76,10 +76,20 @@ class ObjectGraph:
         return set(self._names.values()).difference(self.constants)
 
     @property
+    def trainable_variables(self) -> set[str]:
+        return {name for number, name in self._names.items() if self.proto.nodes[number].variable.trainable}
+
+    @property
     def attributes(self) -> set[str]:
-        """The variables that users reach directly on the loaded object."""
-        numbers = [0, *(child.node_id for child in self.proto.nodes[0].children)]
-        return {self._names[number] for number in numbers if number in self._names}
+        """The variables that users reach from the loaded object, other than through an optimizer."""
+        nodes = self.proto.nodes
+
+        def members(number: int) -> list[int]:
+            if number and _is_optimizer(nodes[number]):
+                return []
+            return [child.node_id for child in nodes[number].children if child.local_name != _HOLDER]
+
+        return {self._names[number] for number in self._closure(members) if number in self._names}
 
     @property
     def can_hold_weights(self) -> bool:
@@ -278,6 +288,13 @@ class ObjectGraph:
 
 def _is_keras(node: Proto) -> bool:
     return bool(node.user_object.identifier.startswith("_tf_keras"))
+
+
+def _is_optimizer(node: Proto) -> bool:
+    """Since Keras 2.11 an optimizer is saved as a plain object, which only its members tell apart."""
+    names = {child.local_name.lstrip("_") for child in node.children}
+    is_plain = {"iterations", "trainable_variables"} <= names
+    return is_plain or bool(node.slot_variables) or node.user_object.identifier.endswith("optimizer")
 
 
 def _make_plain(node: Proto) -> None:

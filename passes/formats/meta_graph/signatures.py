@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from passes.formats.meta_graph.collections import node_name, tensor_names
 from passes.ir import Graph, GraphpassError, Model, ShapeAttr, Signature, Value
 from passes.ir.schema import Proto
-from passes.ops import infer_shapes
+from passes.ir.semantics import PLACEHOLDER
+from passes.ops.inference import infer_node, infer_shapes
 
 DEFAULT_KEY = "serving_default"
 INIT_KEY = "__saved_model_init_op"
@@ -76,11 +77,16 @@ def _describe(value: Value, info: Proto) -> None:
 
 def _narrow(info: Proto, graph: Graph) -> None:
     """Take over the sizes that a pass has fixed in the placeholder."""
-    if not info.name or (node := graph.value(info.name).node).op != "Placeholder":
-        return
-    dims, declared = node.attr("shape").dims, ShapeAttr.from_proto(info.tensor_shape).dims
-    if dims and (declared is None or len(declared) == len(dims)):
+    if info.name and (node := graph.value(info.name).node).op in PLACEHOLDER:
+        infer_node(node)
+        narrow_shape(info.tensor_shape, ShapeAttr.of(node.output.shape).dims)
+
+
+def narrow_shape(proto: Proto, dims: tuple[int | None, ...] | None) -> None:
+    """Add what `dims` says to a TensorShapeProto, unless that has another rank."""
+    declared = ShapeAttr.from_proto(proto).dims
+    if dims is not None and (declared is None or len(declared) == len(dims)):
         merged = [old if new is None else new for new, old in zip(dims, declared or dims)]
         if tuple(merged) != declared:
-            info.tensor_shape.Clear()
-            ShapeAttr.of(merged).write(info.tensor_shape)
+            proto.Clear()
+            ShapeAttr.of(merged).write(proto)

@@ -117,7 +117,7 @@ def _signature_key(model: Model, signature: Signature) -> Hashable:
 
 def _name_after_keys(model: Model) -> None:
     """Replace names such as `serving_default_x` and `StatefulPartitionedCall:1`."""
-    graph, targets = model.graph, model.graph.targets
+    graph, targets, renamed = model.graph, model.graph.targets, []
     graph.set_interface((), (), targets)
     has_several = len(model.signatures) > 1
     for key, signature in model.signatures.items():
@@ -129,6 +129,13 @@ def _name_after_keys(model: Model) -> None:
         for name, tensor in signature.outputs.items():
             node = graph.add("Identity", [graph.value(tensor)], name=_legal_node_name(prefix + name))
             signature.outputs[name] = node.output.name
+        for side, tensors in (("input", signature.inputs), ("output", signature.outputs)):
+            nodes = {name: node_name(tensor) for name, tensor in tensors.items()}
+            renamed += [
+                f"the {side} {old!r} is named {new!r}" for old, new in nodes.items() if new != prefix + old
+            ]
+    if renamed:
+        origin_of(model).notes.append(f"Node names must be legal and unique, so {', '.join(renamed)}.")
     signatures = model.signatures.values()
     graph.set_interface(
         [name for signature in signatures for name in signature.inputs.values()],

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from passes.formats.graphdef.writer import written_order
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.formats.variables.uses import VARIABLE_OPS
 from passes.ir import DType, Graph, GraphpassError, Model, Node, ShapeAttr, Signature, Value
@@ -22,18 +23,23 @@ _ONE_RESULT = ("FusedBatchNorm", "Merge", "RefMerge")
 
 
 def choose_interface(
-    model: Model, inputs: Sequence[str] | None, outputs: Sequence[str] | None, is_stored: bool
+    model: Model,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    is_stored: bool,
+    known_inputs: Sequence[str] = (),
 ) -> None:
     """Pin the given or inferred inputs and outputs, and make them the model's one signature.
 
     An output may be an op without a result. Given inputs become placeholders where they can. Unless
     its state `is_stored` in a checkpoint, a graph also keeps its initializers and its other sink nodes.
+    Inferred inputs include those of `known_inputs` that the outputs need.
     """
     graph = model.graph
-    graph.set_interface(inputs or (), ())
+    graph.set_interface(known_inputs if inputs is None else inputs, ())
     fed = [graph.value(name) for name in graph.inputs]
     if outputs is None:
-        fetched, targets = _infer_outputs(graph, fed)
+        fetched, targets = _infer_outputs(list(graph), fed)
         targets = [] if is_stored else targets
     else:
         targets = [graph.node(name.removeprefix("^")) for name in outputs if _is_op(graph, name)]
@@ -42,10 +48,22 @@ def choose_interface(
     roots = [value.node for value in fetched] + (targets if outputs is not None or not fetched else [])
     needed = ancestors(roots, through_feeds=False)
     if inputs is None:
-        fed = [node.output for node in graph.find("Placeholder", "PlaceholderV2") if node in needed]
+        fed = [value for value in fed if value.node in needed] + _placeholders(graph, needed)
     targets += [] if is_stored else initializers(graph, needed)
     graph.set_interface([v.name for v in fed], [v.name for v in fetched], [node.name for node in targets])
     model.signatures = {DEFAULT_KEY: Signature(_keyed(fed), _keyed(fetched))}
+
+
+def infer_interface(graph: Graph) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The inputs and outputs that would be inferred from the graph once it is written."""
+    nodes = written_order(graph)
+    fetched, targets = _infer_outputs(nodes, ())
+    fed = _placeholders(nodes, ancestors([value.node for value in fetched] or targets))
+    return tuple(value.name for value in fed), tuple(value.name for value in fetched)
+
+
+def _placeholders(nodes: Iterable[Node], needed: Collection[Node]) -> list[Value]:
+    return [node.output for node in nodes if node.op in ("Placeholder", "PlaceholderV2") and node in needed]
 
 
 def initializers(graph: Graph, needed: Collection[Node]) -> list[Node]:
@@ -89,12 +107,12 @@ def _is_op(graph: Graph, name: str) -> bool:
     return graph.output_types(node.written_op, node.attrs) is not None
 
 
-def _infer_outputs(graph: Graph, fed: Sequence[Value]) -> tuple[list[Value], list[Node]]:
+def _infer_outputs(nodes: Sequence[Node], fed: Sequence[Value]) -> tuple[list[Value], list[Node]]:
     """The tensors that nothing reads, and the other sink nodes."""
     cut_off = {value.node for value in fed}
-    sinks = [node for node in graph if not node.successors and node not in cut_off]
+    sinks = [node for node in nodes if not node.successors and node not in cut_off]
     # If any Exit of a loop is read, its unread ones are only counters.
-    read_loops = {_loop_of(node) for node in graph.find("Exit") if node.successors}
+    read_loops = {_loop_of(node) for node in nodes if node.op == "Exit" and node.successors}
     results = [n for n in sinks if _is_result(n) and not (n.op == "Exit" and _loop_of(n) in read_loops)]
     results = results or [node for node in sinks if node.op == "Const" or node.op in PLACEHOLDER]
     fetched = [v for node in results for v in node.outputs[: 1 if node.op.startswith(_ONE_RESULT) else None]]

@@ -15,12 +15,14 @@ from passes.formats.graphdef.validation import validate
 from passes.formats.meta_graph.context import MetaGraph
 from passes.formats.meta_graph.signatures import DEFAULT_KEY, NO_SIGNATURE
 from passes.formats.model.interface import choose_interface
+from passes.formats.model.recorded_interface import take_interface
 from passes.formats.model.saving import save
 from passes.formats.saved_model import locating
 from passes.formats.saved_model.freezing import freeze
 from passes.formats.saved_model.origin import ModelOrigin
 from passes.formats.saved_model.writer import CHECKPOINT_PREFIX
 from passes.formats.variables.hoisting import WEIGHT_ATTR, WEIGHT_VERSION
+from passes.formats.variables.repair import repair_frozen_variables
 from passes.ir import GraphpassError, Model
 from passes.ir.collector import collector_paused
 from passes.ir.errors import check_version, suggestion
@@ -40,7 +42,8 @@ def load(
     """Read a model from a path, a GraphDef or MetaGraphDef, their bytes, a tf.function or a Keras model.
 
     `inputs` and `outputs` are nodes, tensors or the keys of a signature; left out, they come from the
-    signatures or from the ends of the graph. `tags` picks one of a SavedModel's graphs, and `signature`
+    signatures, from the record in a GraphDef that graphpass wrote, or from the ends of the graph.
+    `tags` picks one of a SavedModel's graphs, and `signature`
     keeps that signature alone. A string may list several names with commas.
     """
     origin, label = ModelOrigin("GraphDef", save), ""
@@ -161,6 +164,10 @@ def _choose(
 ) -> None:
     """Narrow the model to what the caller asked for."""
     meta, graph = origin.meta, model.graph
+    recorded = take_interface(graph)
+    origin.notes += repair_frozen_variables(graph)
+    if recorded is not None and meta is None and outputs is None:
+        inputs, outputs = recorded.inputs if inputs is None else inputs, recorded.outputs
     offered = list(model.signatures) or [DEFAULT_KEY]
     if signature is not None and signature not in offered:
         listed = ", ".join(map(repr, offered))
@@ -193,6 +200,8 @@ def _choose(
             meta.keep_signature(model, key)
             return
     is_stored = meta is not None and (meta.checkpoint is not None or origin.saved_model is not None)
-    choose_interface(model, inputs, outputs or None, is_stored)
+    choose_interface(
+        model, inputs, outputs or None, is_stored, recorded.inputs if recorded and not meta else ()
+    )
     if meta is not None:
         meta.adopt_interface(model)

@@ -49,6 +49,10 @@ def freeze(model: Model, meta: MetaGraph | None, only: Collection[str] | None = 
     uses = Uses(model)
     live = _decide(model, meta, uses, traces, only, result)
     frozen = {name: model.variables.pop(name) for name in result.names}
+    if meta is not None and not meta.trainable_variables.isdisjoint(frozen):
+        result.notes.append(
+            "The model is no longer trainable: its frozen variables cannot be read or assigned from Python."
+        )
     writing = [name for name in traces if _obstacles(model, uses, name, frozen)]
     if meta is not None and objects is not None and writing:
         objects.drop_traces(writing)

@@ -14,11 +14,13 @@ from passes.formats.graphdef import attachments
 from passes.formats.graphdef.writer import graph_def_pieces
 from passes.formats.meta_graph import collections
 from passes.formats.meta_graph.context import MetaGraph
+from passes.formats.meta_graph.input_shapes import declare_shapes
 from passes.formats.meta_graph.objects import retain
 from passes.formats.meta_graph.saver import OBJECT_GRAPH_KEY, Entry, Saved, build_saver
 from passes.formats.meta_graph.signatures import write_signatures
 from passes.formats.saved_model.locating import SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS
 from passes.formats.saved_model.origin import origin_of
+from passes.formats.saved_model.warmup import WARMUP_FILE, Changes, changed_signatures, filter_requests
 from passes.formats.variables.hoisting import hoist, weight_key
 from passes.ir import DType, GraphpassError, Model, Tensor
 from passes.ir.collector import collector_paused
@@ -65,6 +67,10 @@ def write_saved_model(model: Model, folder: Path) -> None:
     wire.check_size(pieces, "Too many of its weights are in places that no variable can reach")
     write_pieces(folder / "saved_model.pb", pieces)
     _copy_files(source.path, folder, skipped, has_checkpoint=meta.checkpoint is not None)
+    # The requests are for the graph that TF Serving loads.
+    is_served = "serve" in source.tags or not others.meta_graphs
+    if is_served and (changes := changed_signatures(meta.original_signatures, meta.proto.signature_def)):
+        _update_warmup(folder / WARMUP_FILE, changes)
     named = attachments.named_attachments(model)
     attachments.write_beside(model, {*named, *(model.attachments if others.meta_graphs else ())}, folder)
 
@@ -87,6 +93,7 @@ def _update_meta_graph(model: Model, meta: MetaGraph, folder: Path, is_shared: b
     if objects is not None:
         objects.drop_signatures(model.signatures.__contains__)
         meta.refresh_endpoints(model)
+        declare_shapes(model, objects.proto)
     for name in set(info.function_aliases) - set(model.functions):
         del info.function_aliases[name]
     ops = {node.written_op for each in model.graphs for node in each}
@@ -141,6 +148,15 @@ def _write_checkpoint(
             writer.add(OBJECT_GRAPH_KEY, np.array(object_graph, object))
 
 
+def _update_warmup(path: Path, changes: Changes) -> None:
+    """A link leads out of the model's folder and is not read, so all its requests are dropped."""
+    if path.is_symlink() or path.is_file():
+        kept = b"" if path.is_symlink() else filter_requests(path.read_bytes(), changes)
+        path.unlink()
+        if kept:
+            path.write_bytes(kept)
+
+
 def _copy_files(origin: Path, folder: Path, skipped: Collection[str], has_checkpoint: bool) -> None:
     """Copy assets and whatever else lies there. A link that leads out of the folder stays a link."""
     home, pending = Path(os.path.realpath(origin)), [Path()]
@@ -152,8 +168,11 @@ def _copy_files(origin: Path, folder: Path, skipped: Collection[str], has_checkp
             is_checkpoint = has_checkpoint and (
                 relative == CHECKPOINT_PREFIX.parent or relative.with_suffix("") == CHECKPOINT_PREFIX
             )
-            if path.is_symlink() and not is_checkpoint and not (real.is_relative_to(home) and real.is_file()):
-                inside = real.is_relative_to(home)
+            # Plans are written into assets.extra, so that is never a link; its entries may be.
+            is_copied = is_checkpoint or (relative == WARMUP_FILE.parent and path.is_dir())
+            inside = real.is_relative_to(home)
+            is_link = path.is_symlink() or (parent == WARMUP_FILE.parent and not inside)
+            if is_link and not is_copied and not (inside and real.is_file()):
                 (folder / relative).symlink_to(os.path.relpath(real, home / parent) if inside else real)
             elif path.is_dir():
                 (folder / relative).mkdir(exist_ok=True)

@@ -127,7 +127,7 @@ def _substitute(root: Value, tensor: Tensor, passed: dict[Node, dict[int, Tensor
                     _move_uses(user.outputs[position], after.output)
                     aliases.append(after.output)
     for reader in readers:
-        _make_pure(reader)
+        make_pure(reader)
     return _skip_plain_reads(holder, readers)
 
 
@@ -156,7 +156,8 @@ def _skip_plain_reads(holder: Node, readers: list[Node]) -> Node:
     return holder
 
 
-def _make_pure(reader: Node) -> None:
+def make_pure(reader: Node) -> None:
+    """Rewrite a reader of a variable, or an assignment that changes nothing, for a plain value."""
     graph, inputs, op = reader.graph, list(reader.inputs), reader.op
     if op in ("ReadVariableOp", "Assign"):
         graph.rewrite(reader, "Identity", inputs[:1])

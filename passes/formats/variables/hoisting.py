@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Container, Iterable
 
+from passes.formats.checkpoint.coding import crc32c
 from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Tensor, Value, calls
 from passes.ir.guards import guard_of
 from passes.ir.library import used_functions
@@ -49,6 +50,14 @@ def _constants(graph: Graph) -> dict[Node, Tensor]:
         if node.output.constant is not None and not tensor.is_splat and not guard_of(node).frames:
             found[node] = tensor
     return found
+
+
+def _fingerprint(tensor: Tensor) -> str:
+    """A session shares variables by name, also between models, so the name depends on every element."""
+    # SHA-256 of it all would take longer than writing it.
+    sample = tensor.array.flat[:: max(tensor.size // _SAMPLED_ELEMENTS, 1)].tobytes()
+    digest = hashlib.sha256(tensor.header().SerializeToString() + sample).hexdigest()
+    return f"{digest[:12]}{crc32c(tensor.buffer()):08x}"
 
 
 class _Hoister:
@@ -143,9 +152,7 @@ class _Hoister:
         return fixed
 
     def _add_variable(self, tensor: Tensor) -> Node:
-        # A session shares variables by name, also between models.
-        sample = tensor.array.flat[:: max(tensor.size // _SAMPLED_ELEMENTS, 1)].tobytes()
-        name = f"graphpass_weights/{len(self.variables)}_{hashlib.sha256(sample).hexdigest()[:12]}"
+        name = f"graphpass_weights/{len(self.variables)}_{_fingerprint(tensor)}"
         while weight_key(name) in self.taken or name in self.model.graph:
             name += "_"
         attrs = {"dtype": tensor.dtype, "shape": ShapeAttr.of(tensor.shape), "shared_name": name}

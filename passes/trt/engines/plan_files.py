@@ -18,14 +18,14 @@ INDEX = "plans.json"
 def save_plans(model: Model, folder: PathLike, *, force: bool = False) -> None:
     """Write each plan of a converted model to a new folder, with `plans.json` to describe them.
 
-    An existing folder is replaced only with `force`.
+    With `force` it replaces an earlier folder of plans, and never another folder.
     """
     check_folder(model, folder, force)
     plans = require_plans(model)
     # A model's own names for its plans are not to be trusted as paths.
     files = [f"{position}.plan" for position in range(len(plans))]
     index = {"version": FORMAT_VERSION, "plans": [_describe(*pair, file) for pair, file in zip(plans, files)]}
-    with output.staged(folder) as staged:
+    with output.staged(folder, force=force) as staged:
         staged.mkdir()
         for (_, plan), file in zip(plans, files):
             (staged / file).write_bytes(plan.read())
@@ -34,11 +34,20 @@ def save_plans(model: Model, folder: PathLike, *, force: bool = False) -> None:
 
 def check_folder(model: Model, folder: PathLike, force: bool, beside: Iterable[Path | None] = ()) -> None:
     """Raise unless the folder may be written, and stays clear of the other outputs `beside` it."""
-    output.check_output(folder, formats.origin_of(model).files if model.origin else (), force=force)
+    inputs = formats.origin_of(model).files if model.origin else ()
+    output.check_output(
+        folder, inputs, force=force, kind=output.OutputKind("a folder of plans", _holds_only_plans)
+    )
     here = Path(folder).resolve()
     for other in filter(None, beside):
         if here.is_relative_to(other.resolve()) or other.resolve().is_relative_to(here):
             raise GraphpassError(f"{folder}: the plans need a folder of their own, apart from {other}")
+
+
+def _holds_only_plans(folder: Path) -> bool:
+    return (folder / INDEX).is_file() and all(
+        each.name == INDEX or (each.suffix == ".plan" and each.stem.isdigit()) for each in folder.iterdir()
+    )
 
 
 def require_plans(model: Model) -> list[tuple[EngineNode, Plan]]:

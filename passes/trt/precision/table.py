@@ -50,6 +50,8 @@ def read_table(path: str | os.PathLike[str]) -> CalibrationTable:
         stored = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise GraphpassError(f"{path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise GraphpassError(f"{path}: is not a calibration table: its JSON is malformed: {error}") from None
     except (RecursionError, ValueError):
         stored = None
     if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
