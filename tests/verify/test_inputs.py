@@ -1,8 +1,11 @@
+import contextlib
+
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from passes.verify.inputs import seeded_trials
-from tests.graphs import Traced
+from tests.graphs import Traced, v1_control_flow
 
 X = np.zeros((2, 3), np.float32)
 
@@ -46,3 +49,87 @@ def test_an_unknown_rank_is_tried_as_images_at_most():
         trial.feeds["x"].shape for trials in seeded_trials(model, "serving_default") for trial in trials
     ]
     assert max(shapes, key=np.prod) == (1, 224, 224, 3) and set(map(len, shapes)) == {0, 1, 2, 3, 4}
+
+
+def made_up(function, shapes=None, feeds=(), **inputs):
+    """The first trials, each checked to run in TensorFlow and to give finite outputs with elements."""
+    traced = Traced(function, shapes, **inputs)
+    trials = [trial.feeds for trial in first_trials(traced.load(), feeds=dict(feeds))]
+    for trial in trials:
+        assert all(np.isfinite(y).all() and y.size for y in traced.run(**trial))
+    return trials
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        tf.math.log1p,
+        lambda x: tf.sqrt(tf.reshape(x, [-1]) / 2),
+        lambda x: tf.math.log(1 - x) + tf.asin(x),
+        lambda x: tf.math.log(x @ np.ones((3, 2), "f") + 1e-6),
+        lambda x: tf.acosh(x) + tf.math.log(x),
+        tf.function(lambda x: tf.function(tf.identity)(x) ** 0.5),
+    ],
+)
+def test_values_stay_in_the_domain_of_logs_and_roots(function):
+    made_up(function, {"x": [None, 3]}, x=X)
+
+
+@pytest.mark.parametrize("function", [lambda x: tf.sqrt(x * x), lambda x: x**2, lambda x: tf.sqrt(tf.abs(x))])
+def test_negative_values_remain_where_they_are_valid(function):
+    assert any((trial["x"] < 0).any() for trial in made_up(function, x=X))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        tf.function(lambda x: tf.nn.conv1d(x[..., None], tf.ones([400, 1, 2]), 160, "VALID")),
+        lambda x: tf.nn.max_pool1d(tf.nn.max_pool1d(x[..., None], 8, 8, "VALID"), 8, 8, "VALID"),
+        lambda x: tf.signal.frame(x, 400, 160),
+    ],
+)
+def test_unknown_sizes_are_long_enough_for_every_window(function):
+    made_up(function, {"x": [None, None]}, x=X)
+
+
+@pytest.mark.parametrize("flow", [contextlib.nullcontext, v1_control_flow])
+def test_a_predicate_of_unknown_rank_is_a_scalar(flow):
+    with flow():
+        trials = made_up(lambda x, on: tf.cond(on, lambda: x, lambda: -x), {"on": None}, x=X, on=True)
+    assert [trial["on"].tolist() for trial in trials] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda x, p: x / p * tf.floor(p + tf.random.uniform([2, 3])), 1),
+        (lambda x, p: tf.compat.v1.nn.dropout(x, keep_prob=p), 1),
+        (lambda x, p: tf.nn.dropout(x, rate=p), 0),
+    ],
+)
+def test_dropout_is_turned_off(function, value):
+    trials = made_up(function, {"p": None}, x=X, p=np.float32(0))
+    assert [trial["p"].tolist() for trial in trials] == [value] * 3
+
+
+def test_a_mask_is_padding_of_the_length_of_the_given_ids():
+    def function(ids, valid):
+        return tf.cast(ids, "float32") + (1 - tf.cast(valid, "float32")) * -1e9
+
+    ids, shapes = np.ones((9, 7), np.int32), dict.fromkeys(["ids", "valid"], (None, None))
+    for trial in made_up(function, shapes, {"ids": ids}, ids=ids, valid=ids):
+        assert trial["valid"].shape == (9, 7) and set(trial["valid"].flat) == {0, 1}
+        assert trial["valid"][:, 0].all() and (np.diff(trial["valid"]) <= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: (x * 2) @ tf.ones([13, 4]), None),
+        (lambda x: x + tf.ones([11]), [None, None]),
+        (lambda x: tf.nn.conv2d(x, tf.ones([3, 3, 7, 2]), 1, "SAME"), None),
+        (lambda x: tf.reshape(x, [-1, 28, 28, 1]), None),
+    ],
+)
+def test_open_sizes_are_those_that_the_readers_need(function, shape):
+    made_up(function, {"x": shape}, x=X)
