@@ -5,7 +5,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from bindings import tensorflow
 from passes.bench import environment, variants
 from passes.bench.variants import ModelFile, Stored, Variant
 from passes.bench.worker import Worker, WorkerError
+from passes.execute.loader import is_saved_model
 from passes.execute.timing import Latencies
 from passes.ir import GraphpassError, Model
 from passes.ir.copying import copy_model
@@ -22,7 +23,8 @@ from passes.manager import Pipeline
 from passes.trt.conversion.prepare import dissolve_engines
 from passes.trt.runtime.queue import why_no_gpu
 from passes.verify.comparison import Comparison, compare_results, repeatable_results
-from passes.verify.native import is_saved_model, native
+from passes.verify.lowering import lower
+from passes.verify.native import native
 from passes.verify.subject import Rejected, Result, Subject, Trial
 from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, mixed_precision
 
@@ -100,9 +102,15 @@ class Contest:
         else:
             oracle, notes = _in_numpy(self.model), ["the expected outputs come from NumPy"]
         problems = []
+        lowered = lower(self.model) if outputs is None and tensorflow.is_installed() else None
         for trial in candidates:
             comparison = Comparison()
             (expected,) = repeatable_results(oracle, [trial], comparison)
+            self._lowering = ""
+            if isinstance(expected, Rejected) and lowered is not None:
+                (expected,) = repeatable_results(native(lowered.model), [trial], comparison)
+                self._lowering = lowered.pipeline
+                comparison.note(f"{lowered.note}, which every row in TensorFlow starts from")
             if isinstance(expected, Rejected):
                 problems.append(f"the original does not run: {expected.reason}")
                 continue
@@ -114,6 +122,8 @@ class Contest:
     def _make(self, variant: Variant, row: dict[str, Any], target: Path) -> Stored:
         key = self._trial.signature
         original = Stored.of(self.file, self.model, key)
+        if self._lowering and variant.precision is None:
+            variant = replace(variant, pipeline=str(Pipeline(self._lowering, variant.pipeline or "")))
         if variant.pipeline is None:
             return original
         self.progress(f"converting: {variant.name}")

@@ -12,12 +12,13 @@ import numpy as np
 from bindings import tensorflow
 from passes import formats
 from passes.bench.worker import peak_megabytes
-from passes.execute.loader import loaded_session
+from passes.execute.composites import flat_outputs
+from passes.execute.loader import as_array, loaded_session
 from passes.execute.timing import Latencies, time_calls, timed, warm_up
 from passes.ir import Array, Model, Signature
 from passes.manager import Pipeline
 from passes.manager.plugins import load_installed_plugins, load_plugin
-from passes.verify.native import as_array, has_objects
+from passes.verify.native import has_objects
 from passes.verify.subject import Trial
 
 Call = Callable[[], Mapping[str, Any]]
@@ -150,7 +151,8 @@ def _in_tensorflow(stored: Stored, trial: Trial) -> tuple[str, Callable[[], Call
 
         def call() -> Mapping[str, Any]:
             feeds = {key: tf.constant(array, specs[key].dtype) for key, array in trial.feeds.items()}
-            return {key: tensor.numpy() for key, tensor in loaded.signatures[stored.key](**feeds).items()}
+            results = flat_outputs(loaded.signatures[stored.key](**feeds))
+            return {key: tensor.numpy() for key, tensor in results.items()}
 
         return call
 

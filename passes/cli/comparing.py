@@ -1,30 +1,28 @@
 """Comparing two models from the command line, and printing the verdict."""
 
 import dataclasses
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-import numpy as np
 
 from passes import formats
 from passes.cli import terminal
 from passes.cli.options import Comparing, Reading
 from passes.cli.source import InputModel, read_source
+from passes.execute.loader import is_saved_model
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
-from passes.ir import Array, GraphpassError, Model, ShapeAttr
+from passes.ir import Array, Model, ShapeAttr
 from passes.ir.shape import format_shape
 from passes.manager import Pipeline
 from passes.ops import infer_shapes
 from passes.ops.tftrt import uses_tftrt
 from passes.trt.engines.node import find_engines
-from passes.trt.runtime.queue import why_no_gpu
 from passes.verify.comparison import Comparison, compare
 from passes.verify.inputs import seeded_trials
-from passes.verify.native import as_objects, has_objects, is_saved_model, native
+from passes.verify.lowering import lower, lowered_native
+from passes.verify.native import as_objects, has_objects, native
 from passes.verify.pairing import pair
-from passes.verify.subject import Rejected, Result, Subject, Trial
-from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, mixed_precision
+from passes.verify.subject import Subject, Trial
+from passes.verify.tolerance import Tolerance, mixed_precision
 
 FAILED = 1
 
@@ -56,36 +54,37 @@ def read_counterpart(path: Path, original: InputModel) -> InputModel:
 def compare_sources(
     original: InputModel, other: InputModel, options: Comparing, feeds: Mapping[str, Array]
 ) -> Comparison:
-    """Both run in stock TensorFlow, by each of its loaders; then the other by its engines, if it can."""
+    """Both run in stock TensorFlow, by each of its loaders; then the other by its engines, if it has any."""
     first, second, tolerance = original.model, other.model, tolerance_of(options)
     keys = list(first.signatures)
     if not is_saved_model(second):
         keys = [key for key in keys if key in second.signatures] or keys[:1]
 
-    def compared(reference: Subject, candidate: Subject, tolerance: Tolerance | None) -> Comparison:
-        attempts = [trials_for(original, key, feeds, options.seed, second) for key in keys]
-        return compare(reference, candidate, attempts, tolerance)
-
-    first_folder, second_folder = _folder(first), _folder(second)
     restored = [model for model in (first, second) if uses_tftrt(model)]
+    folders = _folder(first), _folder(second)
     for model in restored:
         Pipeline.parse("restore-tftrt").run(model)
-    reference = native(first, first_folder)
     own_precision, own_tolerance = mixed_precision(first) or ("fp32", None)
     natively = tolerance or own_tolerance
-    comparison = compared(reference, native(second, second_folder), natively)
-    if comparison.is_verified and has_objects(first) and has_objects(second):
-        again = compared(as_objects(first, first_folder), as_objects(second, second_folder), natively)
+
+    def compared(source: InputModel, reference: Subject, candidate: Subject) -> Comparison:
+        attempts = [trials_for(source, key, feeds, options.seed, second) for key in keys]
+        return compare(reference, candidate, attempts, natively)
+
+    comparison = compared(original, native(first, folders[0]), native(second, folders[1]))
+    if not comparison.has_run and (lowered := lower(first)) is not None:
+        source = dataclasses.replace(original, model=(first := lowered.model))
+        comparison = compared(source, native(first), lowered_native(second))
+        comparison.note(lowered.note)
+        comparison.is_lowered = True
+    elif comparison.is_verified and has_objects(first) and has_objects(second):
+        subjects = as_objects(first, folders[0]), as_objects(second, folders[1])
+        again = compare(*subjects, [[trials] for trials, _ in comparison.agreed], natively)
         comparison = again if again.mismatch is not None else comparison
-    if comparison.is_verified and (engines := find_engines(second)):
-        if (reason := why_no_gpu()) is not None:
-            comparison.note(f"only the native path was compared, not the engines: {reason}")
-        else:
-            served = _Served(second)
-            precisions = [own_precision, *(engine.settings.precision for engine in engines)]
-            loosest = Tolerance(max(ENGINE_TOLERANCES[name] for name in precisions))
-            comparison = compared(reference, Subject(second, served), tolerance or loosest)
-            comparison.note(f"through the engines: {served.statistics}")
+    if comparison.is_verified and find_engines(second):
+        from passes.testing.engines import compare_engines  # It imports the converters.
+
+        comparison = compare_engines(first, second, comparison, tolerance)
     if natively is not tolerance:
         comparison.note(f"the original computes in {own_precision}, so all floats have that tolerance")
     if restored:
@@ -121,39 +120,19 @@ def print_comparison(comparison: Comparison) -> None:
         terminal.say(
             f"inputs: {terminal.abridged([f'{key}{format_shape(x.shape)}' for key, x in feeds.items()])}"
         )
+        if comparison.mismatch.cause is not None:
+            terminal.say(comparison.mismatch.cause)
     elif comparison.is_verified:
         terminal.say(
             f"verified: {terminal.counted(comparison.compared, 'output tensor')} agreed; "
             f"largest relative error {comparison.largest_error:.1e}"
         )
     else:
-        terminal.say("NOT VERIFIED: the comparison proves nothing. Try inputs of your own with --feed.")
+        obstacle = comparison.obstacle or "the comparison proves nothing. Try inputs of your own with --feed"
+        terminal.say(f"NOT VERIFIED: {obstacle}.")
     for note in comparison.notes:
         terminal.say(f"note: {note}")
 
 
 def _folder(model: Model) -> Path | None:
     return formats.origin_of(model).path if is_saved_model(model) and not uses_tftrt(model) else None
-
-
-class _Served:
-    """A runner that goes through the engines."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.statistics = ""
-
-    def __call__(self, trials: Sequence[Trial]) -> list[Result]:
-        from passes.trt.serving import FallbackWarning, load
-
-        served = load(self._model, build_new_shapes=True)
-        results: list[Result] = []
-        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
-            for trial in trials:
-                try:
-                    outputs = served.signatures[trial.signature](**trial.feeds)
-                    results.append({key: np.asarray(array) for key, array in outputs.items()})
-                except GraphpassError as error:
-                    results.append(Rejected(str(error)))
-        self.statistics = str(served.statistics)
-        return results

@@ -15,9 +15,15 @@ from passes.ir import Array
 from passes.ir.copying import copy_model
 from passes.manager import Pipeline, Report
 from passes.manager.reproducer import write_reproducer
+from passes.trt.engines.node import find_engines
 from passes.verify.blame import find_blame
-from passes.verify.comparison import Mismatch
+from passes.verify.comparison import Comparison, Mismatch, with_paired_keys
+from passes.verify.lowering import lowered_native
 from passes.verify.native import as_objects, has_objects, native
+from passes.verify.pairing import pair
+from passes.verify.subject import Rejected
+
+_BUILD = "build-engines"
 
 
 class Verification:
@@ -51,13 +57,29 @@ class Verification:
             written.model.signatures = self.model.signatures
             comparison = comparing.compare_sources(original, written, self._comparing, self._feeds)
         comparing.print_comparison(comparison)
-        if comparison.mismatch is not None:
-            self._blame(Pipeline.parse(passes.pipeline), comparison.mismatch)
+        if comparison.mismatch is not None and comparison.mismatch.cause is None:
+            self._blame(passes, comparison.mismatch, comparison.is_lowered)
         if not comparison.is_verified:
             terminal.say(
                 "nothing was written" if self._options.reproducer is None else "no model was written"
             )
             raise typer.Exit(comparing.FAILED)
+        if find_engines(self.model):
+            self._store_probes(comparison)
+
+    def _store_probes(self, comparison: Comparison) -> None:
+        from passes.trt.conversion.store_probes import add_probes  # It imports the converters.
+
+        self._progress("storing a probe with each engine")
+        feeds = (
+            with_paired_keys(trial, pairing).by_tensor(self.model)
+            for trials, expected in comparison.agreed
+            for trial, result in zip(trials, expected)
+            if not isinstance(result, Rejected)
+            and (pairing := pair(self._original, self.model, trial.signature))
+        )
+        for note in add_probes(self.model, feeds):
+            terminal.say(f"note: {note}")
 
     def _reading_back(self, path: Path) -> Reading:
         graph = self.model.graph
@@ -65,21 +87,24 @@ class Verification:
             return Reading(tags=[*formats.origin_of(self.model).tags])
         return Reading([*graph.inputs], [*graph.outputs, *(f"^{name}" for name in graph.targets)])
 
-    def _blame(self, pipeline: Pipeline, mismatch: Mismatch) -> None:
+    def _blame(self, passes: Report, mismatch: Mismatch, is_lowered: bool) -> None:
         search = functools.partial(
             find_blame,
             self._original,
             self.start,
-            pipeline,
+            Pipeline.parse(passes.pipeline),
             mismatch,
             comparing.tolerance_of(self._comparing),
             self._progress,
         )
-        blame = search(native) or (search(as_objects) if has_objects(self.model) else None)
+        runners = [lowered_native] if is_lowered else [native, as_objects][: 1 + has_objects(self.model)]
+        # Engines leave the native path as it is, so they are built again only if a later pass changed it.
+        changed = [record.name.partition("{")[0] for record in passes.passes if record.changed]
+        later = changed[changed.index(_BUILD) + 1 :] if _BUILD in changed else []
+        stops = [_BUILD, None] if {*later} - {"store-probes"} else [_BUILD]
+        blame = next(filter(None, (search(runner, stop) for stop in stops for runner in runners)), None)
         if blame is None:
-            terminal.say(
-                "no pass is at fault: the difference comes from the engines or from writing the model"
-            )
+            terminal.say("no pass is at fault: the difference comes from writing the model")
             return
         terminal.say(str(blame))
         if blame.reduced is not None and (folder := self._options.reproducer) is not None:

@@ -1,4 +1,4 @@
-"""Testing a pass against TensorFlow. Names resolve on first use, as `graphs` needs Hypothesis."""
+"""Testing passes and converters. Names resolve on first use, as `graphs` needs Hypothesis."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from bindings import require
 
 if TYPE_CHECKING:
+    from passes.testing.backend import InterpreterBackend
     from passes.testing.case import GraphCase
     from passes.testing.equivalence import assert_equivalent
     from passes.testing.generate.strategy import graphs
     from passes.verify.tolerance import Tolerance
 
-__all__ = ["GraphCase", "Tolerance", "assert_equivalent", "graphs"]
+__all__ = ["GraphCase", "InterpreterBackend", "Tolerance", "assert_equivalent", "graphs"]
 
 _HOMES = {
     "GraphCase": "testing.case",
+    "InterpreterBackend": "testing.backend",
     "Tolerance": "verify.tolerance",
     "assert_equivalent": "testing.equivalence",
     "graphs": "testing.generate.strategy",

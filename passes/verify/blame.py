@@ -47,11 +47,12 @@ def find_blame(
     tolerance: Tolerance | None = None,
     progress: Callable[[str], object] = lambda message: None,
     subject_of: Callable[[Model], Subject] = native,
+    stop_at: str | None = None,
 ) -> Blame | None:
     """Bisect over the passes, then over the rewrites of one. None if the pipeline's result does not fail.
 
     `start` is what the pipeline runs on: the original, or one prepared from it. Neither is changed. Passes
-    run several times, so they must be deterministic.
+    run several times, so they must be deterministic. The search ends before the pass named `stop_at`.
     """
     same_errors = mismatch.is_lost_error
 
@@ -63,8 +64,9 @@ def find_blame(
         return outcome.mismatch is not None
 
     progress("finding the pass at fault")
-    history = _History(start)
-    pipeline.run(copy_model(start), hooks=[history])
+    history = _History(start, stop_at)
+    with contextlib.suppress(_Stop):
+        pipeline.run(copy_model(start), hooks=[history])
     states = history.states
     if len(states) == 1 or not fails(states[-1]) or fails(states[0]):
         return None
@@ -87,9 +89,7 @@ def find_blame(
     trial = mismatch.trials[-1]
     if (pairing := pair(original, before, trial.signature)) is not None:
         signature = before.signatures[pairing.signature]
-        feeds = {
-            signature.inputs[key]: array for key, array in with_paired_keys(trial, pairing).feeds.items()
-        }
+        feeds = with_paired_keys(trial, pairing).by_tensor(before)
         outputs = list(signature.outputs.values())
         blame.tensor, values = first_difference(before, after, feeds, outputs, tolerance)
         roots = [blame.tensor] if blame.tensor else _used_outputs(before, blame.node) or outputs
@@ -124,9 +124,14 @@ def _used_outputs(model: Model, name: str | None) -> list[str]:
 class _History(Hook):
     """The model at the start, and after each pass that changed it."""
 
-    def __init__(self, start: Model) -> None:
+    def __init__(self, start: Model, stop_at: str | None) -> None:
         self.states = [start]
         self.names: list[str] = []
+        self._stop_at = stop_at
+
+    def before_pass(self, model: Model, name: str) -> None:
+        if name.partition("{")[0] == self._stop_at:
+            raise _Stop
 
     def after_pass(self, model: Model, record: PassRecord) -> None:
         if record.changed and not model.is_private:

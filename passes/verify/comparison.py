@@ -20,6 +20,8 @@ class Mismatch:
     trials: Sequence[Trial]
     expected: Sequence[Result]
     description: str
+    # Set if the engines are at fault: where they go wrong.
+    cause: str | None = None
 
     @property
     def is_lost_error(self) -> bool:
@@ -33,12 +35,20 @@ class Comparison:
     compared: int = 0
     largest_error: float = 0.0
     mismatch: Mismatch | None = None
+    # Whether the original accepted any trial.
+    has_run: bool = False
+    # Whether both models were lowered, as TensorFlow cannot run the original.
+    is_lowered: bool = False
+    # Why it proves nothing, although outputs agreed.
+    obstacle: str | None = None
+    # For each signature, the trials that proved something, with the original's results.
+    agreed: list[tuple[Sequence[Trial], Sequence[Result]]] = field(default_factory=list)
     # What was left out, and why.
     notes: list[str] = field(default_factory=list)
 
     @property
     def is_verified(self) -> bool:
-        return self.mismatch is None and self.compared > 0
+        return self.mismatch is None and self.obstacle is None and self.compared > 0
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -63,9 +73,11 @@ def compare(
         for trials in batches:
             expected = repeatable_results(original, trials, comparison)
             compare_results(comparison, original.model, other, trials, expected, tolerance, same_errors)
+            comparison.has_run |= not all(isinstance(each, Rejected) for each in expected)
             if comparison.mismatch is not None:
                 return comparison
             if comparison.compared > before:
+                comparison.agreed.append((trials, expected))
                 break
     return comparison
 
@@ -138,16 +150,21 @@ def repeatable_results(original: Subject, trials: Sequence[Trial], comparison: C
     """The original's results, less the outputs that change from one run to the next."""
     results = original.run(trials)
     ops = sorted({node.op for graph in original.model.graphs for node in graph if _is_random(node)})
-    random: set[str] = set()
+    # An output that is random while a flag such as `training` is on can still be compared with it off.
+    flags = [
+        tuple(bool(x) for x in trial.feeds.values() if x.dtype == bool and not x.ndim) for trial in trials
+    ]
+    random: dict[tuple[bool, ...], set[str]] = {each: set() for each in flags}
     for _ in range(_REPEATS if ops else 0):
-        for first, again in zip(results, original.run(trials)):
+        for each, first, again in zip(flags, results, original.run(trials)):
             if not isinstance(first, Rejected) and not isinstance(again, Rejected):
-                random.update(key for key in first if difference(first[key], again[key]))
-    for key in sorted(random):
-        comparison.note(f"the output {key!r} is random ({', '.join(ops)}), so it was not compared")
+                random[each].update(key for key in first if difference(first[key], again[key]))
+    for key in sorted(set().union(*random.values())):
+        when = "" if all(key in keys for keys in random.values()) else " on some inputs"
+        comparison.note(f"the output {key!r} is random ({', '.join(ops)}){when}, so it was not compared")
     return [
-        result if isinstance(result, Rejected) else {key: result[key] for key in result if key not in random}
-        for result in results
+        result if isinstance(result, Rejected) else {k: result[k] for k in result if k not in random[each]}
+        for each, result in zip(flags, results)
     ]
 
 

@@ -9,10 +9,8 @@ from typing import Any
 
 from bindings import tensorflow
 from passes import formats
-from passes.execute.loader import as_array as as_array
-from passes.execute.loader import is_saved_model as is_saved_model
-from passes.execute.loader import loaded_objects
-from passes.execute.loader import loaded_session as loaded_session
+from passes.execute.composites import flat_outputs
+from passes.execute.loader import as_array, is_saved_model, loaded_objects, loaded_session
 from passes.ir import Array, GraphpassError, Model
 from passes.verify.subject import Rejected, Result, Subject, Trial
 
@@ -40,11 +38,7 @@ def fetch(model: Model, feeds: Mapping[str, Array], names: Sequence[str]) -> Res
 
 
 def _run_trials(model: Model, folder: Path | None, trials: Sequence[Trial]) -> list[Result]:
-    signatures = [model.signatures[trial.signature] for trial in trials]
-    calls = [
-        ({signature.inputs[key]: array for key, array in trial.feeds.items()}, signature.outputs)
-        for trial, signature in zip(trials, signatures)
-    ]
+    calls = [(trial.by_tensor(model), model.signatures[trial.signature].outputs) for trial in trials]
     return _run(model, folder, calls)
 
 
@@ -62,7 +56,7 @@ def _run_objects(model: Model, folder: Path | None, trials: Sequence[Trial]) -> 
         function = loaded.signatures[trial.signature]
         specs = function.structured_input_signature[1]
         feeds = {key: tf.constant(array, specs[key].dtype) for key, array in trial.feeds.items()}
-        return {key: tensor.numpy() for key, tensor in function(**feeds).items()}
+        return {key: tensor.numpy() for key, tensor in flat_outputs(function(**feeds)).items()}
 
     return _results(_objects(model, folder), [functools.partial(call, trial=trial) for trial in trials])
 

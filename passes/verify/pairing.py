@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from passes.execute.loader import is_saved_model
 from passes.ir import Model
-from passes.verify.native import is_saved_model
 
 
 class Pairing(NamedTuple):

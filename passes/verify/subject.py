@@ -14,6 +14,10 @@ class Trial:
     signature: str
     feeds: Mapping[str, Array]
 
+    def by_tensor(self, model: Model) -> dict[str, Array]:
+        tensors = model.signatures[self.signature].inputs
+        return {tensors[key]: array for key, array in self.feeds.items()}
+
 
 @dataclass(frozen=True)
 class Rejected:

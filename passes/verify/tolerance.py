@@ -43,25 +43,29 @@ def mixed_precision(model: Model) -> tuple[str, Tolerance] | None:
     return None
 
 
-def difference(want: Array, got: Array, tolerance: Tolerance | None = None) -> str | None:
-    """How `got` differs, in words; None if it does not."""
+def difference(want: Array, got: Array, tolerance: Tolerance | None = None, slack: float = 0.0) -> str | None:
+    """How `got` differs, in words; None if no more than the share `slack` of its elements do."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"is {got.dtype}{format_shape(got.shape)}, not {want.dtype}{format_shape(want.shape)}"
-    if _is_inexact(want):
-        allowed = tolerance or _BY_DTYPE[DType.of(want.dtype)]
-        wide_want, wide_got = _widened(want), _widened(got)
-        absolute = allowed.absolute + allowed.relative * _scale(wide_want)
-        with np.errstate(all="ignore"):
-            wrong = ~np.isclose(wide_got, wide_want, allowed.relative, absolute, equal_nan=True)
-    else:
-        wrong = np.asarray(got != want)
-    if not wrong.any():
+    wrong = wrong_elements(want, got, tolerance)
+    if np.count_nonzero(wrong) <= slack * wrong.size:
         return None
     index = np.unravel_index(np.argmax(wrong), wrong.shape)
     return (
         f"differs in {np.count_nonzero(wrong)} of {wrong.size} elements: "
         f"{format_shape(map(int, index))} is {_shown(got[index])}, not {_shown(want[index])}"
     )
+
+
+def wrong_elements(want: Array, got: Array, tolerance: Tolerance | None) -> Array:
+    """A mask, for arrays of one type and shape."""
+    if not _is_inexact(want):
+        return np.asarray(got != want)
+    allowed = tolerance or _BY_DTYPE[DType.of(want.dtype)]
+    want, got = _widened(want), _widened(got)
+    absolute = allowed.absolute + allowed.relative * _scale(want)
+    with np.errstate(all="ignore"):
+        return np.asarray(~np.isclose(got, want, allowed.relative, absolute, equal_nan=True))
 
 
 def relative_error(want: Array, got: Array) -> float:

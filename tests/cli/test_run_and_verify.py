@@ -80,3 +80,48 @@ def test_a_model_whose_objects_tensorflow_cannot_revive_gets_no_traceback(
     monkeypatch.setattr("tensorflow.saved_model.load", load)
     assert "verified" in graphpass("optimize", saved_model, "-o", "out", "--verify").out
     assert "Keras 2" in graphpass("run", saved_model, "--shape", "1x8x8x3", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("make", "values"), [(tf.sparse.from_dense, "y_values"), (tf.RaggedTensor.from_tensor, "y_component_0")]
+)
+def test_composite_outputs_are_compared_by_their_parts(graphpass, make, values):
+    module = tf.Module()
+    module.f = tf.function(
+        lambda x: {"y": make(x * 2)}, [tf.TensorSpec([None, 3], name="x")], autograph=False
+    )
+    tf.saved_model.save(module, "model", module.f)
+    assert "verified: " in graphpass("optimize", "model", "-o", "out", "--verify").out
+
+
+def test_run_keeps_the_lengths_of_strings_that_end_in_nul(graphpass, graph_file):
+    np.save("x.npy", X * 0)
+    out = graphpass(
+        "run", graph_file(lambda x: tf.io.serialize_tensor(x)), "--feed", "x.npy", "-o", "y", "--repeats", 0
+    ).out
+    saved = np.load("y")
+    whole = saved["out0"].item().ljust(saved["out0.lengths"], b"\0")
+    assert "NUL" in out and whole == tf.io.serialize_tensor(X * 0).numpy()
+
+
+def channels_first(x, scale=2.0):
+    images = tf.tile(x[:, :, None, None], [1, 2, 2, 2])
+    return tf.nn.space_to_depth(images, 2, data_format="NCHW") * scale
+
+
+def test_a_graph_that_needs_a_gpu_is_compared_once_lowered(graphpass, graph_file):
+    original = graph_file(channels_first)
+    out = graphpass("optimize", original, "-o", "out.pb", "--verify").out
+    assert "verified: " in out and "the reference is its graph after convert-layout" in out
+    assert (
+        "MISMATCH" in graphpass("verify", original, graph_file(lambda x: channels_first(x, 3.0)), code=1).out
+    )
+
+
+def test_an_output_that_is_random_only_in_training_is_compared_otherwise(graphpass, graph_file):
+    def function(x):
+        training = tf.compat.v1.placeholder(tf.bool, None, "training")
+        return tf.cond(training, lambda: tf.nn.dropout(x + tf.ones([99, 1, 1]), 0.5), lambda: x)
+
+    out = graphpass("optimize", graph_file(function), "-o", "out.pb", "--verify").out
+    assert "verified: 2 output tensors" in out and "on some inputs" in out

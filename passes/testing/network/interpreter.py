@@ -1,5 +1,7 @@
 """Run a network's layers in order, holding each result to what TensorRT inferred for it."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -12,23 +14,32 @@ from passes.testing.network.schedule import Region, Schedule
 
 Observer = Callable[[str, Array], None]
 
+# Their results are elements of their inputs, which need no rounding. NumPy is slow to round to 16 bits.
+_MOVING = frozenset({"CONCATENATION", "CONSTANT", "GATHER", "SELECT", "SHUFFLE"})
+
 
 def evaluate(
-    network: tensorrt.Network, inputs: Mapping[str, Array], observe: Observer | None = None
+    network: tensorrt.Network,
+    inputs: Mapping[str, Array],
+    observe: Observer | None = None,
+    deadline: float = math.inf,
 ) -> dict[str, Array]:
     """The network's outputs, by name. Inputs must have exactly the declared dtypes.
 
     Each layer computes in float32 and rounds its result to its tensor's dtype. `observe` is called with
     the layer's name for every such result, on every trip of a loop; it must not change the array.
 
-    Raises NetworkError, also for errors that TensorRT logged and nobody took.
+    Raises NetworkError, also for errors that TensorRT logged and nobody took, and TimeoutError once
+    `time.monotonic()` has passed the `deadline`.
     """
     definition = read(network)
     _raise_logged_errors(network)
     values = _bind(definition.inputs, inputs)
     _check_named_dimensions(network, inputs)
     with np.errstate(all="ignore"):
-        results = _Interpreter(Schedule(definition), observe).compute(None, definition.outputs, values)
+        results = _Interpreter(Schedule(definition), observe, deadline).compute(
+            None, definition.outputs, values
+        )
     _raise_logged_errors(network)
     return {
         tensor.name: np.array(value, tensor.dtype, order="C")
@@ -66,13 +77,15 @@ def _check_named_dimensions(network: tensorrt.Network, inputs: Mapping[str, Arra
 
 
 class _Interpreter:
-    def __init__(self, schedule: Schedule, observe: Observer | None) -> None:
-        self._schedule, self._observe = schedule, observe
+    def __init__(self, schedule: Schedule, observe: Observer | None, deadline: float) -> None:
+        self._schedule, self._observe, self._deadline = schedule, observe, deadline
 
     def compute(self, region: Region | None, wanted: Iterable[Tensor], values: control.Values) -> list[Array]:
         """Calls itself only through nested loops and conditionals, once for each level."""
         block = self._schedule.block(region, wanted)
         for step, dead in block.steps:
+            if time.monotonic() > self._deadline:
+                raise TimeoutError("the network interpreter ran out of time")
             if isinstance(step, Region):
                 run = control.run_loop if step.is_loop else control.run_conditional
                 results = run(step, {tensor: values[tensor] for tensor in step.inputs}, self.compute)
@@ -92,6 +105,8 @@ class _Interpreter:
             raise layer.error(
                 f"it gives {value.dtype} {value.shape}, but TensorRT inferred {tensor.dtype} {tensor.shape}"
             )
+        if layer.kind in _MOVING and self._observe is None:
+            return value.astype(held_as, copy=False)
         value = value.astype(tensor.dtype, copy=False)
         if self._observe is not None:
             self._observe(layer.name, value)
