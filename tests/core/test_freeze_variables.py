@@ -141,13 +141,26 @@ def test_an_attribute_that_no_function_reads_stays(tmp_path):
     assert not hasattr(loaded, "kernel")
 
 
+class KerasTwoOptimizer(tf.Module):
+    _object_identifier = "experimentalOptimizer"
+
+    def __init__(self):
+        self._momentums = [tf.Variable(weight(2))]
+
+
 def test_nested_attributes_stay_but_an_optimizers_state_goes(tmp_path):
     kernel, meta = tf.Variable(weight()), tf.Module()
     meta.labels, meta.items = tf.Variable(["cat", "dog"]), [kernel, tf.Variable(3)]
     variable, optimizer = keras.Variable(weight(1)), keras.optimizers.Adam()
     optimizer.build([variable])
     config = {"threshold": tf.Variable(0.5)}
-    source = save_v2(tmp_path / "model", lambda x: x @ kernel, meta=meta, config=config, adam=optimizer)
+    source = save_v2(
+        tmp_path / "model",
+        lambda x: x @ kernel,
+        meta=meta,
+        config=config,
+        optimizers=[optimizer, KerasTwoOptimizer()],
+    )
     result = Rewritten(Rewritten(source).path)
     loaded = tf.saved_model.load(str(result.path))
     assert loaded.meta.labels.numpy().tolist() == [b"cat", b"dog"]

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import passes
+import passes.trt
 from passes.core.set_shapes import fix_input_shapes
 from passes.formats import origin_of
 from passes.manager.report import count_ops
@@ -54,6 +55,19 @@ def test_only_the_named_input_of_a_nested_structure_changes(tmp_path):
     assert np.all(loaded.serve(tf.constant(1.0), {"a": ONES[0], "b": ONES}) == 2)
     inputs = origin_of(passes.load(tmp_path / "2")).meta.proto.signature_def["serving_default"].inputs
     assert {key for key, info in inputs.items() if info.tensor_shape.unknown_rank} == {"a"}
+
+
+def test_conversion_gives_an_input_a_rank_that_the_saved_model_declares(tmp_path):
+    serve = tf.function(lambda x: tf.tanh(x * 2 + 1), input_signature=[tf.TensorSpec(None, name="x")])
+    tf.saved_model.save(tf.Module(), str(tmp_path / "model"), serve)
+    model = passes.load(tmp_path / "model")
+    assert len(passes.trt.convert(model, shapes={"x": [2, 4]}).engines) == 1
+    model.save(tmp_path / "out")
+    signature = tf.saved_model.load(str(tmp_path / "out")).signatures["serving_default"]
+    assert signature.structured_input_signature[1]["x"].shape.as_list() == [None, None]
+    assert signature(x=tf.ones([3, 5]))["output_0"].shape == [3, 5]
+    with pytest.raises(REFUSALS):
+        signature(x=tf.ones([3]))
 
 
 def test_a_placeholder_with_a_default_is_declared_too(tmp_path):

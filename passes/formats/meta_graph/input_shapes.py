@@ -11,7 +11,8 @@ from passes.ir import Function, Model, Node
 from passes.ir.schema import Proto
 
 # Marks an argument of an endpoint whose shape is narrower than the one that it was traced with.
-FIXED_SHAPE_ATTR = "_graphpass_fixed_shape"
+# The prefix `_graphpass_` would make passes take the argument for an engine.
+FIXED_SHAPE_ATTR = "_shape_fixed_by_graphpass"
 
 
 def declare_shapes(model: Model, object_graph: Proto) -> None:

@@ -291,10 +291,10 @@ def _is_keras(node: Proto) -> bool:
 
 
 def _is_optimizer(node: Proto) -> bool:
-    """Since Keras 2.11 an optimizer is saved as a plain object, which only its members tell apart."""
-    names = {child.local_name.lstrip("_") for child in node.children}
-    is_plain = {"iterations", "trainable_variables"} <= names
-    return is_plain or bool(node.slot_variables) or node.user_object.identifier.endswith("optimizer")
+    if node.slot_variables or node.user_object.identifier.lower().endswith("optimizer"):
+        return True
+    # Keras 3 saves an optimizer as a plain object, which only its members tell apart.
+    return {"iterations", "trainable_variables"} <= {child.local_name.lstrip("_") for child in node.children}
 
 
 def _make_plain(node: Proto) -> None:
