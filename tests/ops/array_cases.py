@@ -91,6 +91,12 @@ def reverse_sequence(d):
     return [x, d.ints(0, x.shape[1], x.shape[0]), {"seq_dim": 1}]
 
 
+@case("Roll")
+def roll(d):
+    x, count = d.array(d.shape(1), NUMERIC), d.int(1, 2)
+    return [x, d.ints(-5, 5, count), np.int32([d.axis(x.ndim) for _ in range(count)])]
+
+
 @case("Tile")
 def tile(d):
     x = d.array()
@@ -176,7 +182,8 @@ def gather(d):
     return operands if d.op == "Gather" else [*operands, np.int32(d.axis(x.ndim)), {"batch_dims": int(batch)}]
 
 
-@case("GatherNd ScatterNd TensorScatterUpdate")
+@case("GatherNd ScatterNd TensorScatterUpdate TensorScatterAdd TensorScatterSub")
+@case("TensorScatterMin TensorScatterMax")
 def by_coordinates(d):
     x = d.array(d.shape(1), NUMERIC)
     indices = d.ints(-d.chance(0.1), d.int(0, 1), [*d.shape(0, 2), d.int(0, x.ndim)])
@@ -186,11 +193,10 @@ def by_coordinates(d):
     return [x, indices] if d.op == "GatherNd" else [x, indices, updates]
 
 
-@case("UnsortedSegmentSum UnsortedSegmentMax SegmentSum DynamicPartition")
-def segments(d):
+@case("DynamicPartition")
+def partition(d):
     x = d.array(d.shape(1), NUMERIC)
-    last = {"SegmentSum": {}, "DynamicPartition": {"num_partitions": 3}}.get(d.op, np.int32(d.int(2, 4)))
-    return [x, np.sort(d.ints(0, 2, x.shape[:1])), last]
+    return [x, d.ints(0, 2, x.shape[:1]), {"num_partitions": 3}]
 
 
 @case("DynamicStitch ParallelDynamicStitch")

@@ -122,8 +122,6 @@ case("RandomGamma")(lambda d: [np.int32(d.shape()), np.ones(d.sizes(1), np.float
 case("Multinomial")(lambda d: [d.floats(*d.sizes(2)), np.int32(d.int(1, 3))])
 case("StringToHashBucketFast")(lambda d: [d.array(None, object), {"num_buckets": 5}])
 case("StringSplit")(lambda d: [d.array([3], object), np.array(b"b", object)])
-case("Bincount")(lambda d: [d.ints(0, 3, 5), np.int32(d.int(0, 6)), d.floats(0)])
-case("DenseBincount")(lambda d: [d.ints(0, 3, d.sizes(d.int(1, 2))), np.int32(d.int(1, 6)), d.floats(0)])
 case("DecodeRaw")(lambda d: [np.array([b"ab"] * d.int(1, 3), object), {"out_type": tf.uint8}])
 case("DecodeJpeg DecodePng")(
     lambda d: [
@@ -131,34 +129,6 @@ case("DecodeJpeg DecodePng")(
         {"channels": d.one_of(0, 1, 3)},
     ]
 )
-case("SparseTensorDenseMatMul")(
-    lambda d: [
-        np.int64([[0, 1]]),
-        d.floats(1),
-        np.int64([d.int(2, 3), 3]),
-        d.floats(3, d.int(3, 4)),
-        {"adjoint_a": d.chance(), "adjoint_b": d.chance()},
-    ]
-)
-
-
-@case("RaggedTensorToTensor")
-def ragged_rows(d):
-    values = d.floats(3, *d.sizes(d.int(0, 1)))
-    shape = [d.one_of(-1, 1, 4, 4), d.one_of(-1, 1, 4, 4), *values.shape[1:]]
-    partitions = d.one_of({"ROW_SPLITS": [0, 1, 3]}, {"FIRST_DIM_SIZE": 2, "VALUE_ROWIDS": [0, 1, 1]})
-    tensors = [np.int64(each) for each in partitions.values()]
-    wanted = np.int64(shape if d.chance(0.9) else -1)
-    return [wanted, values, d.floats(), tensors, {"row_partition_types": list(partitions)}]
-
-
-case("UpperBound")(lambda d: [np.sort(d.floats(2, 4)), d.floats(2, d.int(1, 3))])
-case("SparseToDense")(lambda d: [np.int32([[0, 0]]), d.ints(1, 4, 2), d.floats(1), d.floats()])
-case("SparseReshape")(lambda d: [np.int64([[0, 1]]), np.int64([2, 6]), np.int64(d.one_of([-1], [2, 2, 3]))])
-case("SparseFillEmptyRows")(
-    lambda d: [np.int64([[1, 1]]), d.floats(1), d.ints(2, 4, 2, np.int64), d.floats()]
-)
-case("SparseSegmentSum")(lambda d: [d.floats(3, 2), d.ints(0, 2, 4), np.sort(d.ints(0, 3, 4))])
 case("ParseExample")(
     lambda d: [
         np.array([b""] * d.int(1, 3), object),

@@ -16,7 +16,7 @@ from passes.ops import CannotEvaluate, evaluate, has_kernel, infer_shapes
 from passes.ops.evaluation import is_approximate
 from passes.ops.numerics import kind
 from passes.ops.registry import kernel, load_families, shape_rule
-from tests.ops import array_cases, layer_cases, math_cases  # noqa: F401
+from tests.ops import array_cases, layer_cases, math_cases, sparse_cases  # noqa: F401
 from tests.ops.draw import CASES, Draw
 from tests.ops.facts import assert_facts_hold
 
@@ -33,12 +33,14 @@ SUMS = {
     "LinSpace",
     "ScatterNd",
     "Sum",
-    "UnsortedSegmentSum",
+    *(op for op in CASES if op.startswith("TensorScatter") or "Segment" in op or "Bincount" in op),
 }
 PRODUCTS = {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Conv3D", "Einsum", "MatMul"}
+PRODUCTS |= {"SparseTensorDenseMatMul"}
 DATA_DEPENDENT = """
     DecodeJpeg DecodePng DecodeRaw
     DecodeWav DynamicPartition ListDiff NonMaxSuppressionV3 ParseExample SegmentSum SparseFillEmptyRows
+    RaggedRange SegmentMax SegmentMean SegmentMin SegmentProd SparseSegmentMean SparseSegmentSqrtN
     SparseSegmentSum StringSplit Unique UniqueWithCounts Where
 """
 
@@ -112,7 +114,7 @@ def assert_same_result(example, got, want):
         np.testing.assert_array_equal(got, want, err_msg=repr(example))
         assert (np.signbit(got) == np.signbit(want))[~np.isnan(got)].all(), example
         return
-    sizes = [np.abs(x.astype(float)).sum() for x in example.arrays if kind(x) == "f"]
+    sizes = [np.abs(x.astype(float)).sum(where=np.isfinite(x)) for x in example.arrays if kind(x) == "f"]
     terms = sum(sizes) if example.op in SUMS else np.prod(sizes) if example.op in PRODUCTS else 0
     np.testing.assert_allclose(got, want, ULPS * epsilon, epsilon * terms, err_msg=repr(example))
 

@@ -86,6 +86,10 @@ def _round(x: Array) -> Any:
     return result
 
 
+def _shift(places: Array) -> Any:
+    return np.clip(places, 0, 8 * places.itemsize - 1)
+
+
 def _power(a: Array, b: Array) -> Any:
     require(kind(a) == "f" or (b >= 0).all(), "an integer has a negative power")
     return np.power(a, b)
@@ -129,6 +133,7 @@ _EXACT_BINARY: dict[str, tuple[Function, str]] = {
     "Greater": (np.greater, "fiu"),
     "GreaterEqual": (np.greater_equal, "fiu"),
     "Less": (np.less, "fiu"),
+    "LeftShift": (lambda a, b: a << _shift(b), "iu"),
     "LessEqual": (np.less_equal, "fiu"),
     "LogicalAnd": (np.logical_and, "b"),
     "LogicalOr": (np.logical_or, "b"),
@@ -139,6 +144,7 @@ _EXACT_BINARY: dict[str, tuple[Function, str]] = {
     "MulNoNan": (lambda a, b: np.where(b == 0, np.zeros_like(a), a * b), "f"),
     "NotEqual": (np.not_equal, "fiubO"),
     "RealDiv": (np.divide, "f"),
+    "RightShift": (lambda a, b: a >> _shift(b), "iu"),
     "SquaredDifference": (lambda a, b: np.square(a - b), "fi"),
     "Sub": (np.subtract, "fiu"),
     "TruncateDiv": (_integer_division(_divide), "iu"),
@@ -191,8 +197,7 @@ _LIKE_FIRST_INPUT = """
     RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad
 """
 _BROADCASTING = """
-    ApproximateEqual Atan2 Complex Igamma Igammac LeftShift NextAfter Polygamma Pow RightShift Xdivy Xlog1py
-    Xlogy Zeta
+    ApproximateEqual Atan2 Complex Igamma Igammac NextAfter Polygamma Pow Xdivy Xlog1py Xlogy Zeta
 """
 
 

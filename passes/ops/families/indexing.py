@@ -1,5 +1,8 @@
 """Ops that read or write elements at computed positions."""
 
+import functools
+from typing import Literal
+
 import numpy as np
 
 from passes.ir import Array, Node
@@ -11,6 +14,7 @@ from passes.ops.numerics import (
     require_indices,
     require_kinds,
     require_normal,
+    require_ordered,
     scalar,
     vector,
     zero,
@@ -58,9 +62,14 @@ def gather_shape(node: Node) -> PartialShape:
 @kernel("Gather", "GatherV2")
 def gather(node: Node, params: Array, indices: Array, axis: Array | None = None) -> Array:
     along = normalize_axis(0 if axis is None else scalar(axis), params.ndim)
-    require(node.attr("batch_dims", 0) == 0, "there is no kernel for batch_dims")
+    batch = _batch_dims(node, indices.ndim)
     require_indices(indices, params.shape[along])
-    return np.asarray(params.take(indices, along), params.dtype)
+    if batch == 0:
+        return np.asarray(params.take(indices, along), params.dtype)
+    require(0 < batch <= along and params.shape[:batch] == indices.shape[:batch], "the batches differ")
+    before, after = params.shape[:along], params.shape[along + 1 :]
+    rows = indices.reshape(*before[:batch], *[1] * (along - batch), -1, *[1] * len(after))
+    return np.take_along_axis(params, rows, along).reshape(*before, *indices.shape[batch:], *after)
 
 
 @shape_rule("GatherNd")
@@ -113,24 +122,27 @@ def updated_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
 
 
-@shape_rule(*(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Min", "Max")))
-def unsorted_segment_shape(node: Node) -> PartialShape:
-    data, ids, count = node.inputs
-    return (*(count.elements or (None,)), *shape_of(data)[len(shape_of(ids)) :])
+@kernel("TensorScatterUpdate", "TensorScatterMin", "TensorScatterMax")
+@approximate_kernel("TensorScatterAdd", "TensorScatterSub")
+def scatter_into(node: Node, x: Array, indices: Array, updates: Array) -> Array:
+    require(indices.ndim >= 2, "the indices are not a matrix")
+    where, action = _coordinates(indices, x.shape), node.op.removeprefix("TensorScatter")
+    require(updates.shape == where[0].shape + x.shape[len(where) :], "the updates have the wrong shape")
 
+    def scatter(function: np.ufunc, x: Array, updates: Array) -> Array:
+        function.at(result := x.copy(), where, updates)
+        return result
 
-@approximate_kernel("UnsortedSegmentSum")
-def unsorted_segment_sum(node: Node, data: Array, ids: Array, count: Array) -> Array:
-    require_indices(ids, scalar(count))
-    return _scattered_sum((scalar(count), *data.shape[ids.ndim :]), (ids,), data)
-
-
-@shape_rule(
-    *(f"Segment{kind}" for kind in ("Sum", "Prod", "Min", "Max", "Mean")),
-    *(f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")),
-)
-def segment_shape(node: Node) -> PartialShape:
-    return (None, *shape_of(node.inputs[0])[1:])
+    if action in ("Add", "Sub"):
+        require_kinds("fiu", x)
+        return add_up(functools.partial(scatter, np.add), x, updates if action == "Add" else -updates)
+    if action != "Update":
+        require_kinds("fiu", x)
+        require_ordered(x, updates)
+        return scatter(np.minimum if action == "Min" else np.maximum, x, updates)
+    (result := x.copy())[where] = updates
+    require(np.array_equal(result[where], updates), "an index is repeated, and TensorFlow fixes no order")
+    return result
 
 
 @shape_rule("Where")
@@ -154,7 +166,8 @@ def unique_shape(node: Node) -> list[PartialShape]:
 
 @kernel("Unique", "UniqueWithCounts")
 def unique(node: Node, x: Array) -> list[Array]:
-    require_kinds("iuO", x)
+    require_kinds("fiuO", x)
+    require_ordered(x)
     positions: dict[object, int] = {}
     indices = np.array([positions.setdefault(item, len(positions)) for item in vector(x)], np.int64)
     return [np.array(list(positions), x.dtype), indices, np.bincount(indices)][: len(node.outputs)]
@@ -227,14 +240,30 @@ def bound_shape(node: Node) -> PartialShape:
     return with_rank(node.inputs[1], 2)
 
 
+@kernel("LowerBound", "UpperBound")
+def search_sorted(node: Node, rows: Array, values: Array) -> Array:
+    require_kinds("fiu", rows, values)
+    require_ordered(rows, values)
+    require(rows.ndim == values.ndim == 2 and (rows[:, :-1] <= rows[:, 1:]).all(), "the rows are not sorted")
+    side: Literal["left", "right"] = "left" if node.op == "LowerBound" else "right"
+    found = [np.searchsorted(row, each, side) for row, each in zip(rows, values, strict=True)]
+    return np.reshape(found, values.shape)
+
+
+@kernel("Bucketize")
+def bucketize(node: Node, x: Array) -> Array:
+    boundaries = np.array(node.attr("boundaries"), np.float32)
+    require(x.itemsize >= 4 and (boundaries[:-1] <= boundaries[1:]).all(), "the boundaries are not sorted")
+    require_normal(x, boundaries)
+    # TensorFlow compares integers with the boundaries as floats.
+    return np.asarray(
+        np.searchsorted(boundaries, x.astype(np.float32) if x.dtype.kind == "i" else x, "right")
+    )
+
+
 @shape_rule("XlaDynamicSlice")
 def dynamic_slice_shape(node: Node) -> PartialShape:
     return elements_of(node.inputs[2])
-
-
-@shape_rule("SparseToDense")
-def sparse_to_dense_shape(node: Node) -> PartialShape:
-    return elements_of(node.inputs[1])
 
 
 @shape_rule("Bincount")
@@ -247,8 +276,14 @@ def dense_bincount_shape(node: Node) -> PartialShape:
     return (*shape_of(node.inputs[0])[:-1], *(node.inputs[1].elements or (None,)))
 
 
-@kernel("Bincount")
+@approximate_kernel("Bincount", "DenseBincount")
 def bincount(node: Node, values: Array, size: Array, weights: Array) -> Array:
-    require(weights.size == 0 and scalar(size) >= 0 and values.size < 2**24, "there is no kernel for weights")
-    require((values >= 0).all(), "a value is negative")
-    return np.bincount(values[values < size], minlength=scalar(size))
+    require(scalar(size) >= 0 and (values >= 0).all(), "a value is negative")
+    require(weights.size == 0 or weights.shape == values.shape, "the weights have another shape")
+    require(node.op == "Bincount" or values.ndim in (1, 2), "the input is neither a vector nor a matrix")
+    is_binary, has_rows = node.attr("binary_output", False), node.op != "Bincount" and values.ndim == 2
+    terms = weights if weights.size and not is_binary else np.ones(values.shape, weights.dtype)
+    counted = values < size
+    where = (np.nonzero(counted)[0], values[counted]) if has_rows else (values[counted],)
+    counts = _scattered_sum((*values.shape[:has_rows], scalar(size)), where, terms[counted])
+    return np.minimum(counts, 1) if is_binary else counts

@@ -119,6 +119,23 @@ def unchanged_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
 
 
+@kernel("Roll")
+def roll(node: Node, x: Array, shifts: Array, axes: Array) -> Array:
+    require(x.ndim and shifts.shape == axes.shape and axes.ndim <= 1, "the shifts do not suit the axes")
+    return np.roll(x, tuple(shifts.flat), tuple(normalize_axis(axis, x.ndim) for axis in axes.flat))
+
+
+@kernel("ReverseSequence")
+def reverse_sequence(node: Node, x: Array, lengths: Array) -> Array:
+    axes = node.attr("batch_dim"), node.attr("seq_dim")
+    rows = np.moveaxis(x, axes, (0, 1))
+    require(min(axes) >= 0 and x.ndim <= 5 and lengths.shape == rows.shape[:1], "the lengths do not fit")
+    require_indices(lengths, rows.shape[1] + 1)
+    steps, ends = np.arange(rows.shape[1]), lengths[:, None]
+    order = np.where(steps < ends, ends - 1 - steps, steps)
+    return np.moveaxis(rows[np.arange(len(rows))[:, None], order], (0, 1), axes)
+
+
 @kernel("ReverseV2")
 def reverse(node: Node, x: Array, axes: Array) -> Array:
     require(x.ndim <= _MAX_RANK, "the rank is too high")

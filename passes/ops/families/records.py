@@ -1,4 +1,4 @@
-"""Strings, parsed examples, encoded images, and sparse and ragged tensors."""
+"""Strings, parsed examples and encoded images."""
 
 import functools
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from passes.ir import Array, Node
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
-from passes.ops.sizes import elements_of, same_shape, shape_of, with_rank
+from passes.ops.sizes import same_shape, shape_of, with_rank
 
 _ON_EACH_STRING = """
     DecodeBase64 EncodeBase64 RegexFullMatch RegexReplace StaticRegexFullMatch StaticRegexReplace StringLength
@@ -61,33 +61,6 @@ def example_shapes(node: Node) -> list[PartialShape]:
 def split_shapes(node: Node) -> list[PartialShape]:
     count = node.output.own_size(0)
     return [(count, 2), (count,), (2,)]
-
-
-@shape_rule("SparseReshape")
-def sparse_reshape_shapes(node: Node) -> list[PartialShape]:
-    rank = with_rank(node.inputs[2], 1)
-    return [(with_rank(node.inputs[0], 2)[0], *rank), rank]
-
-
-@shape_rule("SparseFillEmptyRows")
-def filled_rows_shapes(node: Node) -> list[PartialShape]:
-    (given, rank), count = with_rank(node.inputs[0], 2), node.output.own_size(0)
-    return [(count, rank), (count,), (None,), (given,)]
-
-
-@shape_rule("RaggedTensorToTensor")
-def padded_shape(node: Node) -> PartialShape:
-    partitions = [each for each in node.attr("row_partition_types") if each != "FIRST_DIM_SIZE"]
-    sizes = (None, *[None] * len(partitions), *shape_of(node.inputs[1])[1:])
-    # A scalar asks for no size in particular, and so does -1 in a vector.
-    wanted = elements_of(node.inputs[0]) if node.inputs[0].shape == (len(sizes),) else sizes
-    return tuple(size if asked in (None, -1) else asked for size, asked in zip(sizes, wanted))
-
-
-@shape_rule("SparseTensorDenseMatMul")
-def sparse_product_shape(node: Node) -> PartialShape:
-    sparse, dense = node.inputs[2].elements or (None, None), with_rank(node.inputs[3], 2)
-    return sparse[node.attr("adjoint_a")], dense[not node.attr("adjoint_b")]
 
 
 @shape_rule("DecodeRaw")

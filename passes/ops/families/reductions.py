@@ -11,6 +11,8 @@ from passes.ops.numerics import (
     add_up,
     approximate_kernel,
     kind,
+    require_finite,
+    require_indices,
     require_kinds,
     require_normal,
     require_ordered,
@@ -110,17 +112,20 @@ def scan_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
 
 
-@kernel("Cumsum")
-def cumulative_sum(node: Node, x: Array, axis: Array) -> Array:
+@kernel("Cumsum", "Cumprod")
+def scan(node: Node, x: Array, axis: Array) -> Array:
     along = normalize_axis(scalar(axis), x.ndim)
     order = slice(None, None, -1 if node.attr("reverse") else 1)
     require_kinds("fiu", x)
     require(kind(x) != "f" or x.itemsize >= 4, "half precision is summed in a wider type")
-    # TensorFlow too adds the terms one by one, starting from 0.0.
-    sums: Array = np.cumsum(np.moveaxis(x, along, 0)[order], 0, x.dtype) + 0
+    # TensorFlow too takes the terms one by one, starting from 0.0 or 1.0.
+    function = np.add if node.op == "Cumsum" else np.multiply
+    sums: Array = function(
+        function.accumulate(np.moveaxis(x, along, 0)[order], 0, x.dtype), function.identity
+    )
     require_normal(x, sums)
     if node.attr("exclusive"):
-        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+        sums = np.concatenate([np.full_like(sums[:1], function.identity), sums[:-1]])
     return np.moveaxis(sums[order], 0, along)
 
 
@@ -154,3 +159,12 @@ def top_k(node: Node, x: Array, k: Array) -> list[Array]:
 @shape_rule("L2Loss")
 def scalar_shape(node: Node) -> PartialShape:
     return ()
+
+
+@kernel("InTopKV2")
+def is_in_top_k(node: Node, scores: Array, targets: Array, k: Array) -> Array:
+    require(scores.ndim == 2 and targets.shape == scores.shape[:1], "the targets do not suit the scores")
+    require_finite(scores)
+    require_normal(scores)
+    require_indices(targets, scores.shape[1])
+    return np.asarray((scores > np.take_along_axis(scores, targets[:, None], 1)).sum(1) < scalar(k))
