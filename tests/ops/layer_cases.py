@@ -87,6 +87,9 @@ case("BlockLSTM")(
         *(d.floats(*s) for s in ([5, 2, 3], [2, 4], [2, 4], [7, 16], [4], [4], [4], [16])),
     ]
 )
+case("NonMaxSuppression")(lambda d: boxes(d)[:3])
+case("NonMaxSuppressionV2")(lambda d: boxes(d)[:4])
+case("NonMaxSuppressionWithOverlaps")(lambda d: [d.floats(5, 5), d.floats(5), *boxes(d)[2:]])
 case("NonMaxSuppressionV3")(boxes)
 case("NonMaxSuppressionV4")(lambda d: [*boxes(d), suppression_attrs(d)])
 case("NonMaxSuppressionV5")(lambda d: [*boxes(d), np.float32(0), suppression_attrs(d)])

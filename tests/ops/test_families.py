@@ -42,6 +42,7 @@ DATA_DEPENDENT = """
     DecodeWav DynamicPartition ListDiff NonMaxSuppressionV3 ParseExample SegmentSum SparseFillEmptyRows
     RaggedRange SegmentMax SegmentMean SegmentMin SegmentProd SparseSegmentMean SparseSegmentSqrtN
     SparseSegmentSum StringSplit Unique UniqueWithCounts Where
+    NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionWithOverlaps
 """
 
 

@@ -2,7 +2,7 @@
 
 from passes.ir import Node
 from passes.ops.registry import PartialShape, shape_rule
-from passes.ops.sizes import Size, known_int, shape_of, with_rank
+from passes.ops.sizes import Size, shape_of, with_rank
 
 _DIMENSIONS = {"": 1, "2D": 2, "3D": 3}
 
@@ -24,23 +24,6 @@ def crop_shape(node: Node) -> PartialShape:
 @shape_rule(*(f"{name}{suffix}" for name in ("FFT", "IFFT") for suffix in _DIMENSIONS))
 def unchanged_shape(node: Node) -> PartialShape:
     return node.inputs[0].shape
-
-
-@shape_rule(*(f"NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4", "V5")))
-def suppression_shape(node: Node) -> list[PartialShape]:
-    count = known_int(node.inputs[2]) if node.attr("pad_to_max_output_size", False) else None
-    kept = (node.output.own_size(0) if count is None else count,)
-    return [kept, kept, ()] if node.op.endswith("5") else [kept, ()]
-
-
-@shape_rule("CombinedNonMaxSuppression")
-def combined_suppression_shape(node: Node) -> list[PartialShape]:
-    batch, _, classes = with_rank(node.inputs[1], 3)
-    per_class, total = map(known_int, node.inputs[2:4])
-    if node.attr("pad_per_class"):
-        total = min(total, per_class * classes) if total and per_class and isinstance(classes, int) else None
-    count = node.output.own_size(1) if total is None else total
-    return [(batch, count, 4), (batch, count), (batch, count), (batch,)]
 
 
 @shape_rule("DecodeWav")
