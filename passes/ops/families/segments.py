@@ -84,4 +84,4 @@ def in_order(node: Node, data: Array, ids: Array, count: Array | None = None) ->
 def of_chosen_rows(node: Node, data: Array, indices: Array, ids: Array, count: Array | None = None) -> Array:
     require(indices.ndim == 1 and data.ndim, "the indices are not a vector")
     require_indices(indices, len(data))
-    return in_order(node, data[indices], ids, count)
+    return np.asarray(in_order(node, data[indices], ids, count))

@@ -118,11 +118,13 @@ def unless_first_is_zero(net: Net, node: Node, x: Operand, y: Operand) -> Operan
     return net.where(net.equal(x, 0), 0, result)
 
 
+def has_minus_sign(x: Operand) -> Operand:
+    """True of -0.0 too."""
+    return (x < 0) | (1 / x < 0)
+
+
 @converter("Atan2", arithmetic=Arithmetic.BOUNDED)
 def angle(net: Net, node: Node, y: Operand, x: Operand) -> Operand:
-    def has_minus_sign(value: Operand) -> Operand:
-        return (value < 0) | (1 / value < 0)
-
     # The quotient of two infinities is NaN, but their angle is that of their signs.
     is_diagonal = net.unary("ISINF", x) & net.unary("ISINF", y)
     slope = net.where(is_diagonal, net.unary("SIGN", y) * net.unary("SIGN", x), y / x)

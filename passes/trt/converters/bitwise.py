@@ -4,12 +4,14 @@ import re
 
 import numpy as np
 
-from passes.ir import Node
+from passes.ir import DType, Node
+from passes.trt.converters.binary import has_minus_sign
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import BYTES, INTEGERS, converter, require
+from passes.trt.network.registry import BYTES, INTEGERS, Arithmetic, converter, require
 
 _TYPES = (*INTEGERS, *BYTES)
+_SIGN_BIT = -(2**31)
 
 
 def _as_integers(net: Net, x: Operand) -> Operand:
@@ -56,3 +58,16 @@ def _masked(x: Operand, mask: int) -> Operand:
         field = (field - field // 2 // (span // 2) * (span // 2) * 2) * low
         total = field if total is None else total + field
     return x * 0 if total is None else total
+
+
+@converter("Bitcast", dtypes=[DType.FLOAT32], arithmetic=Arithmetic.WIDE)
+def sign_bit(net: Net, node: Node, x: Operand) -> Operand:
+    """Only the sign, which is all that Keras's signbit reads, as do its argmax and argmin."""
+    is_masked = node.output.dtype is DType.INT32 and all(map(_keeps_only_the_sign, node.output.users))
+    require(is_masked and not node.output.is_output, "more than the sign bit is read")
+    return net.where(has_minus_sign(x), net.constant(_SIGN_BIT, np.int32), 0)
+
+
+def _keeps_only_the_sign(node: Node) -> bool:
+    masks = (value.constant for value in node.inputs)
+    return node.op == "BitwiseAnd" and any(mask is not None and (mask == _SIGN_BIT).all() for mask in masks)

@@ -38,13 +38,13 @@ def transform(net: Net, node: Node, x: Operand, lengths: Operand | None = None) 
         require((x.shape[axis] or count) >= count, "the input is shorter than the transform")
         z = z.apply(lambda part: net.slice_axis(part, axis, 0, count))  # noqa: B023
     if kind != "IR":
-        z = _along_last_axis(z, last, half if kind == "R" else last, sign)
+        z = discrete_transform(z, last, half if kind == "R" else last, sign)
     for axis, size in zip(axes, sizes[:-1]):
-        z = _swapped(_along_last_axis(_swapped(z, axis), size, size, sign), axis)
+        z = _swapped(discrete_transform(_swapped(z, axis), size, size, sign), axis)
     if kind == "IR":
         # Each frequency but the first and Nyquist's also stands for its mirror image.
         weights = net.constant(np.where(2 * np.arange(half) % last == 0, 1, 2) / math.prod(sizes), np.float32)
-        return _along_last_axis(z.apply(lambda part: part * weights), last, last, sign).real
+        return discrete_transform(z.apply(lambda part: part * weights), last, last, sign).real
     return z.apply(lambda part: part / math.prod(sizes)) if kind == "I" else z
 
 
@@ -62,33 +62,33 @@ def _roots(net: Net, rows: int, columns: int, length: int, sign: int) -> Complex
     return Complex.of(net.constant(np.round(roots, 12) + 0))
 
 
-def _along_last_axis(z: Complex, length: int, count: int, sign: int) -> Complex:
-    """The first `count` coefficients of the unscaled transform, of `z` padded with zeros to that length."""
+def discrete_transform(z: Complex, length: int, count: int, sign: int) -> Complex:
+    """The first `count` coefficients of the unscaled transform along the last axis, padded to `length`."""
     net = z.net
     *batch, given = net.sizes(z.real)
     assert isinstance(given, int)
     inner = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
     if length <= _MAX_DIRECT or inner == 1:
         require(length <= _MAX_PRIME, f"its length has a prime factor above {_MAX_PRIME}")
-        return z.times(_roots(net, given, count, length, sign), _precise_product)
+        return z.times(_roots(net, given, count, length, sign), precise_product)
 
     # One step of Cooley and Tukey's algorithm.
     outer, rows = length // inner, math.prod(batch)
     z = z.apply(lambda part: net.pad(net.reshape(part, [rows, given]), [(0, 0), (0, length - given)]))
     z = _swapped(z.apply(lambda part: net.reshape(part, [rows, outer, inner])), 1)
-    z = _along_last_axis(z, outer, outer, sign).times(_roots(net, inner, outer, length, sign))
-    z = _swapped(_along_last_axis(_swapped(z, 1), inner, inner, sign), 1)
+    z = discrete_transform(z, outer, outer, sign).times(_roots(net, inner, outer, length, sign))
+    z = _swapped(discrete_transform(_swapped(z, 1), inner, inner, sign), 1)
     return z.apply(lambda part: net.slice_axis(net.reshape(part, [*batch, length]), -1, 0, count))
 
 
-def _precise_product(x: Operand, matrix: Operand) -> Operand:
+def precise_product(x: Operand, matrix: Operand) -> Operand:
     """TF32 would bury whatever is 60 dB below a frame's peak, and TensorRT-RTX may use it although it is off.
 
     So each factor is split into a head that TF32 holds exactly, and the rest.
     """
     net, weights = x.net, matrix.constant("the matrix")
     if x.rank == 1:
-        return net.squeeze(_precise_product(net.expand_dims(x, [0]), matrix), [0])
+        return net.squeeze(precise_product(net.expand_dims(x, [0]), matrix), [0])
     clipped = net.binary("MAX", net.binary("MIN", x, _MAX_FLOAT16), -_MAX_FLOAT16)
     head, weights_head = net.cast(net.cast(clipped, np.float16), np.float32), weights.astype(np.float16)
     stacked = np.concatenate([weights_head, weights, weights - weights_head], dtype=np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 from passes.ir import DType, Node
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
-from passes.trt.network.registry import BYTES, FLOATS, NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import BYTES, FLOATS, INTEGERS, NUMBERS, Arithmetic, converter, require
 
 _MAX_TOP_K = 3840
 # Each value is compared with every element of its row.
@@ -141,10 +141,11 @@ def is_in_top_k(net: Net, node: Node, scores: Operand, targets: Operand, k: Oper
     return (better < (node.attr("k") if k is None else k)) & (named > 0) & (invalid < 1)
 
 
-@converter("Bucketize", dtypes=[DType.FLOAT32], arithmetic=Arithmetic.WIDE)
+@converter("Bucketize", dtypes=[DType.FLOAT32, *INTEGERS], arithmetic=Arithmetic.WIDE)
 def bucketize(net: Net, node: Node, x: Operand) -> Operand:
     boundaries = node.attr("boundaries")
     require(boundaries and list(boundaries) == sorted(boundaries), "the boundaries are empty or unsorted")
+    x = net.cast(x, np.float32)
     is_past = ~(net.expand_dims(x, [x.rank]) < net.constant(boundaries, x.dtype))
     return net.reduce("SUM", net.cast(is_past, np.int32), [-1])
 

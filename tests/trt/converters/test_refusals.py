@@ -34,6 +34,7 @@ REFUSED = {
     "computes in uint8": lambda x, n: tf.cast(n, tf.uint8) // 3,
     "int8 cannot leave an engine": lambda x, n: tf.cast(n, tf.int8),
     "computes in complex64": lambda x, n: tf.abs(tf.tanh(tf.signal.rfft(x))),
+    "more than the sign bit": lambda x, n: tf.bitcast(x, tf.int32) & 1,
     "prime factor": lambda x, n: tf.abs(tf.signal.rfft(x, [2053])),
     "the mask is not constant": lambda x, n: n & n[::-1],
     "divides an integer by zero": lambda x, n: n // [1, 0],

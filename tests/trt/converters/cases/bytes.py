@@ -61,3 +61,9 @@ def packed_weights(d, op):
     table, kernel = (tf.constant(d.array([40, 20], "int8", low=-128, high=127)) for _ in range(2))
     rows = raw(op, table, d.tensor([d.size()], "int32", low=0, high=39), 0)
     return unpacked(rows) @ (unpacked(kernel) / 8)
+
+
+@cases("Bitcast", count=1)
+def sign_bit(d, op):
+    x = d.fed([np.float32([0, -0.0, 1, -2, np.inf, -np.inf, -3e38, 1e-30])])
+    return raw(op, x, "int32") & np.int32(-(2**31))

@@ -88,3 +88,8 @@ def running_product(d, op):
     shape = d.shape(0, 2)
     shape.insert(axis := d.randint(0, len(shape)), d.randint(1, 6))
     return raw(op, d.tensor(shape, d.dtype(FLOAT32 + INTEGERS), low=-2, high=2), axis, d.flip(), d.flip())
+
+
+@cases("Bucketize", count=2)
+def bucketed_integers(d, op):
+    return raw(op, d.tensor(d.shape(), d.cycle(*INTEGERS)), [-2.5, 0.0, 1.0])

@@ -74,3 +74,15 @@ def moved(d, op):
     z = raw(op, _complex(d, [d.size(), 3, 2]), [0, 2, 1])
     z = tf.concat(tf.unstack(tf.pad(z, [[0, 0], [0, 0], [1, 0]]), axis=1), -1)
     return _parts(tf.reduce_sum(tf.reshape(z[:, ::-1], [-1, 2, 4]), 1))
+
+
+@cases("AudioSpectrogram")
+def spectrogram(d, op):
+    size = d.cycle(16, 11, 640, 30)
+    return raw(op, d.tensor([d.size(1, 20) + size, d.size(1, 2)]), size, d.randint(3, 9), d.flip())
+
+
+@cases("Mfcc", count=3)
+def mel_cepstrum(d, op):
+    power = d.tensor([1, d.size(), d.cycle(257, 129, 513)], low=0)
+    return raw(op, power, 16000, d.cycle(4000, 7600), d.cycle(20, 0, 125), d.cycle(40, 10), 10)
