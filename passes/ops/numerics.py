@@ -10,6 +10,7 @@ import numpy as np
 from bindings.numpy_types import is_bfloat16
 from passes.ir import Array, Node
 from passes.ops.registry import ElementRule, Elements, NumpyKernel, approximate_ops, kernel, require
+from passes.ops.reproducibility import is_demanded
 from passes.ops.sizes import array_of, elements_of
 
 # A product that takes more would hold up the optimizer for seconds.
@@ -43,7 +44,7 @@ def require_kinds(kinds: str, *arrays: Array) -> None:
 
 def require_normal(*arrays: Array) -> None:
     """TensorFlow flushes denormal numbers to zero in some kernels and on some threads."""
-    for x in arrays:
+    for x in arrays if is_demanded.get() else ():
         if kind(x) == "f" and x.dtype != np.float16:
             tiny, flat = x.dtype.type(_TINY[x.itemsize]), compact(x).ravel("K")
             for start in range(0, flat.size, _CHUNK):
@@ -57,7 +58,7 @@ def require_finite(*arrays: Array) -> None:
 
 def require_ordered(*arrays: Array) -> None:
     """Which of two numbers is larger depends on the platform for NaN, and for zeros of both signs."""
-    if kind(arrays[0]) == "f":
+    if kind(arrays[0]) == "f" and is_demanded.get():
         require_normal(*arrays)
         require(not any(np.isnan(x).any() for x in arrays), "NaN has no order")
         signs = np.concatenate([np.signbit(x[x == 0]) for x in arrays])
@@ -104,6 +105,8 @@ def accumulate(function: Callable[..., Any], *arrays: Array) -> Array:
     dtype = arrays[0].dtype
     if dtype.kind in "iu":
         return np.asarray(function(*arrays)).astype(dtype)
+    if not is_demanded.get():
+        return np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
     require(dtype.itemsize >= 4, "sums in half precision depend too much on their order")
     require_normal(*arrays)
     limit = math.sqrt(np.finfo(dtype).max) / 2**16
@@ -117,7 +120,7 @@ def accumulate(function: Callable[..., Any], *arrays: Array) -> Array:
 def add_up(function: Callable[..., Any], *arrays: Array) -> Array:
     """Like `accumulate`, for sums of the elements or of their products, unless the order shows in them."""
     result = accumulate(function, *arrays)
-    if kind(result) == "f":
+    if kind(result) == "f" and is_demanded.get():
         bound = accumulate(function, *map(np.abs, arrays)).max(initial=0)
         is_whole = all((x == np.rint(x)).all() for x in arrays)
         if not (is_whole and bound * np.finfo(result.dtype).eps < 1):

@@ -20,6 +20,7 @@ from passes.ops.numerics import (
     require_ordered,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
+from passes.ops.reproducibility import require_reproducible
 from passes.ops.sizes import (
     Size,
     add,
@@ -53,7 +54,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _floor_divide(a: Array, b: Array) -> Any:
-    require(kind(a) != "f" or a.itemsize >= 4, "half precision is rounded twice")
+    require_reproducible(kind(a) != "f" or a.itemsize >= 4, "half precision is rounded twice")
     if kind(a) != "f":
         return a // b
     require_normal(ratio := np.asarray(a / b))
@@ -82,7 +83,9 @@ def _clip(x: Array, low: Any, high: Any) -> Any:
 
 def _round(x: Array) -> Any:
     result = np.rint(x)
-    require(not np.signbit(result[result == 0]).any(), "the sign of a rounded zero depends on the platform")
+    require_reproducible(
+        not np.signbit(result[result == 0]).any(), "the sign of a rounded zero depends on the platform"
+    )
     return result
 
 
@@ -97,7 +100,7 @@ def _power(a: Array, b: Array) -> Any:
 
 def _elu(x: Array) -> Any:
     # TensorFlow subtracts 1 from the exponential, which leaves few digits near zero.
-    require(not ((x < 0) & (x > -0.125)).any(), "TensorFlow's result is inexact near zero")
+    require_reproducible(not ((x < 0) & (x > -0.125)).any(), "TensorFlow's result is inexact near zero")
     return np.where(x < 0, np.expm1(x), x)
 
 

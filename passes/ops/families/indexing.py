@@ -20,6 +20,7 @@ from passes.ops.numerics import (
     zero,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
+from passes.ops.reproducibility import require_reproducible
 from passes.ops.sizes import (
     Size,
     array_of,
@@ -141,7 +142,9 @@ def scatter_into(node: Node, x: Array, indices: Array, updates: Array) -> Array:
         require_ordered(x, updates)
         return scatter(np.minimum if action == "Min" else np.maximum, x, updates)
     (result := x.copy())[where] = updates
-    require(np.array_equal(result[where], updates), "an index is repeated, and TensorFlow fixes no order")
+    require_reproducible(
+        np.array_equal(result[where], updates), "an index is repeated, and TensorFlow fixes no order"
+    )
     return result
 
 
@@ -230,7 +233,7 @@ def stitch(node: Node, *inputs: Array) -> Array:
     result = np.full((positions.size, *row), zero(data[0].dtype))
     for index, part in zip(indices, data, strict=True):
         require(part.shape == index.shape + row, "the data has the wrong shape")
-        require(np.unique(index).size == index.size, "an index is repeated")
+        require_reproducible(np.unique(index).size == index.size, "an index is repeated")
         result[index.reshape(-1)] = part.reshape(index.size, *row)
     return result
 

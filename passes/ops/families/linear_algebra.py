@@ -9,6 +9,7 @@ from passes.ops import traits
 from passes.ops.einsum import parse_equation
 from passes.ops.numerics import MAX_MULTIPLICATIONS, add_up, approximate_kernel, scalar, zero
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
+from passes.ops.reproducibility import require_reproducible
 from passes.ops.sizes import (
     Size,
     add,
@@ -47,7 +48,9 @@ def matmul(node: Node, a: Array, b: Array) -> Array:
     require(node.op != "BatchMatMul" or a.shape[:-2] == b.shape[:-2], "the batches differ")
     a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), _transposes(node)))
     batch = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
-    require(batch * math.prod(a.shape[-2:]) * b.shape[-1] <= MAX_MULTIPLICATIONS, "it would take too long")
+    require_reproducible(
+        batch * math.prod(a.shape[-2:]) * b.shape[-1] <= MAX_MULTIPLICATIONS, "it would take too long"
+    )
     return add_up(np.matmul, a, b)
 
 
@@ -82,7 +85,7 @@ def einsum(node: Node, *operands: Array) -> Array:
     require(len(operands) <= 2, "there are too many operands")
     sizes = _label_sizes(node, [x.shape for x in operands]).values()
     work = math.prod(size for size in sizes if isinstance(size, int))
-    require(work <= MAX_MULTIPLICATIONS, "it would take too long")
+    require_reproducible(work <= MAX_MULTIPLICATIONS, "it would take too long")
     equation = str(parse_equation(node.attr("equation"), tuple(x.ndim for x in operands)))
     return add_up(lambda *arrays: np.einsum(equation, *arrays), *operands)
 

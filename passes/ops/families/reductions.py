@@ -11,7 +11,6 @@ from passes.ops.numerics import (
     add_up,
     approximate_kernel,
     kind,
-    require_finite,
     require_indices,
     require_kinds,
     require_normal,
@@ -19,6 +18,7 @@ from passes.ops.numerics import (
     scalar,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
+from passes.ops.reproducibility import require_reproducible
 from passes.ops.sizes import elements_of, known_int, known_ints, multiply, normalize_axis, replaced, shape_of
 
 
@@ -62,7 +62,9 @@ def product(node: Node, x: Array, axes: Array) -> Array:
     def multiply_all(x: Array) -> Array:
         if kind(x) == "f":
             exponents = _reduce(node, np.add, np.abs(np.log2(np.abs(np.where(x == 0, 1, x)))), axes)
-            require(exponents.max(initial=0) < 120, "a partial product may overflow or underflow")
+            require_reproducible(
+                exponents.max(initial=0) < 120, "a partial product may overflow or underflow"
+            )
         return _reduce(node, np.multiply, x, axes)
 
     return accumulate(multiply_all, x)
@@ -103,7 +105,8 @@ def arg_shape(node: Node) -> PartialShape:
 def arg_extreme(node: Node, x: Array, axis: Array) -> Array:
     require_kinds("fiu", x)
     require_ordered(x)
-    require(0 < x.ndim <= 7 and (kind(x) != "f" or np.isfinite(x).all()), "the rank or a number is unusual")
+    require(0 < x.ndim <= 7, "the rank is unusual")
+    require_reproducible(kind(x) != "f" or np.isfinite(x).all(), "a number is not finite")
     return np.asarray((np.argmax if node.op == "ArgMax" else np.argmin)(x, scalar(axis)))
 
 
@@ -117,7 +120,7 @@ def scan(node: Node, x: Array, axis: Array) -> Array:
     along = normalize_axis(scalar(axis), x.ndim)
     order = slice(None, None, -1 if node.attr("reverse") else 1)
     require_kinds("fiu", x)
-    require(kind(x) != "f" or x.itemsize >= 4, "half precision is summed in a wider type")
+    require_reproducible(kind(x) != "f" or x.itemsize >= 4, "half precision is summed in a wider type")
     # TensorFlow too takes the terms one by one, starting from 0.0 or 1.0.
     function = np.add if node.op == "Cumsum" else np.multiply
     sums: Array = function(
@@ -129,12 +132,16 @@ def scan(node: Node, x: Array, axis: Array) -> Array:
     return np.moveaxis(sums[order], 0, along)
 
 
-@approximate_kernel("Softmax")
+@approximate_kernel("Softmax", "LogSoftmax")
 def softmax(node: Node, x: Array) -> Array:
     def normalize(x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
-        require(shifted.min() > -16, "rounding the differences would show in the result")
-        return np.asarray(np.exp(shifted) / np.exp(shifted).sum(-1, keepdims=True))
+        require_reproducible(shifted.min() > -16, "rounding the differences would show in the result")
+        total = np.exp(shifted).sum(-1, keepdims=True)
+        if node.op == "Softmax":
+            return np.asarray(np.exp(shifted) / total)
+        require_reproducible(((total == 1) | (total > 1.25)).all(), "a logarithm near zero has few digits")
+        return np.asarray(shifted - np.log(total))
 
     require(kind(x) == "f" and x.ndim, "the operand is invalid")
     return accumulate(normalize, x)
@@ -150,7 +157,8 @@ def top_k_shape(node: Node) -> list[PartialShape]:
 def top_k(node: Node, x: Array, k: Array) -> list[Array]:
     require_kinds("fiu", x)
     require_ordered(x)
-    require(node.attr("sorted") and 0 <= scalar(k) <= x.shape[-1], "the order is open, or k is out of range")
+    require_reproducible(node.attr("sorted"), "the order is open")
+    require(0 <= scalar(k) <= x.shape[-1], "k is out of range")
     # A stable sort of the reversed rows, reversed again, puts the first of equal elements first.
     indices = x.shape[-1] - 1 - np.argsort(x[..., ::-1], -1, kind="stable")[..., ::-1][..., : scalar(k)]
     return [np.take_along_axis(x, indices, -1), indices]
@@ -164,7 +172,7 @@ def scalar_shape(node: Node) -> PartialShape:
 @kernel("InTopKV2")
 def is_in_top_k(node: Node, scores: Array, targets: Array, k: Array) -> Array:
     require(scores.ndim == 2 and targets.shape == scores.shape[:1], "the targets do not suit the scores")
-    require_finite(scores)
     require_normal(scores)
     require_indices(targets, scores.shape[1])
-    return np.asarray((scores > np.take_along_axis(scores, targets[:, None], 1)).sum(1) < scalar(k))
+    better = (scores > np.take_along_axis(scores, targets[:, None], 1)).sum(1)
+    return np.asarray((better < scalar(k)) & np.isfinite(scores).all(1))

@@ -15,6 +15,7 @@ from passes.ops.numerics import (
     scalar,
 )
 from passes.ops.registry import PartialShape, kernel, require, shape_rule
+from passes.ops.reproducibility import require_reproducible
 from passes.ops.sizes import shape_of
 
 _UNSORTED = [f"UnsortedSegment{name}" for name in ("Sum", "Prod", "Min", "Max")]
@@ -47,13 +48,17 @@ def _reduce(node: Node, rows: Array, ids: Array, count: int) -> Array:
 
     if name in ("Min", "Max"):
         require_ordered(rows)
-        require(kind(rows) != "f" or np.isfinite(rows).all(), "kernels differ about an infinite segment")
+        require_reproducible(
+            kind(rows) != "f" or np.isfinite(rows).all(), "kernels differ about an infinite segment"
+        )
         limits = numpy_types.float_limits(rows.dtype) if kind(rows) == "f" else np.iinfo(rows.dtype)
         return (
             combine(np.minimum, limits.max, rows) if name == "Min" else combine(np.maximum, limits.min, rows)
         )
     if name == "Prod":
-        require(kind(rows) != "f" or len(rows) <= 4, "a partial product may overflow or underflow")
+        require_reproducible(
+            kind(rows) != "f" or len(rows) <= 4, "a partial product may overflow or underflow"
+        )
         return accumulate(lambda x: combine(np.multiply, 1, x), rows)
     if name == "Sum":
         return add_up(lambda x: combine(np.add, 0, x), rows)

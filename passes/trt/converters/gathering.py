@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from passes.ir import Node
 from passes.trt.network.net import Net
-from passes.trt.network.operand import Operand
+from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import ANY_TYPE, BYTES, INTEGERS, Arithmetic, converter, require
 
 
@@ -17,12 +17,30 @@ def require_in_range(indices: Operand, sizes: Sequence[int | None]) -> None:
             )
 
 
+def clamped(net: Net, indices: Operand, sizes: Sequence[Size]) -> Operand:
+    """Indices that are safe to write through, since an engine runs before the model's checks are made.
+
+    With several sizes, they are the last axis.
+    """
+    if indices.array is not None:
+        return indices
+    last = net.cast(net.vector([size - 1 for size in sizes]), indices.dtype)
+    return net.binary("MAX", net.binary("MIN", indices, last), 0)
+
+
+def _not_negative(net: Net, indices: Operand, sizes: Sequence[int | None]) -> Operand:
+    """A gather gives zero out of range, but is undefined for a negative index into a dynamic size."""
+    is_safe = indices.array is not None or indices.is_size or None not in sizes
+    return indices if is_safe else net.binary("MAX", indices, 0)
+
+
 @converter("GatherV2", "Gather", dtypes=ANY_TYPE, arithmetic=Arithmetic.NONE)
 def gather(net: Net, node: Node, x: Operand, indices: Operand, axis: Operand | None = None) -> Operand:
     along, batch = x.axis(0 if axis is None else axis.constant("the axis").item()), node.attr("batch_dims", 0)
     batch += indices.rank if batch < 0 else 0
     require(0 <= batch <= min(along, indices.rank), "the batch dimensions do not suit the axis")
     require_in_range(indices, [x.shape[along]])
+    indices = _not_negative(net, indices, [x.shape[along]])
     if x.array is not None and node.inputs[0].dtype in BYTES:
         # This is exact, and halves a table of quantized embeddings.
         x = net.cast(x, "float16")
@@ -43,7 +61,7 @@ def gather_nd(net: Net, node: Node, x: Operand, indices: Operand) -> Operand:
     require(0 < depth <= x.rank, "an index is empty or too long")
     require(node.attr("bad_indices_policy", "") != "IGNORE", "it ignores indices that are out of range")
     require_in_range(indices, x.shape[:depth])
-    return _gather_nd(net, x, indices, 0)
+    return _gather_nd(net, x, _not_negative(net, indices, x.shape[:depth]), 0)
 
 
 def _gather_nd(net: Net, x: Operand, indices: Operand, batch: int) -> Operand:
@@ -57,6 +75,7 @@ def _gather_nd(net: Net, x: Operand, indices: Operand, batch: int) -> Operand:
 def reverse_sequence(net: Net, node: Node, x: Operand, lengths: Operand) -> Operand:
     batch, sequence = x.position(node.attr("batch_dim")), x.position(node.attr("seq_dim"))
     require(batch != sequence and lengths.rank == 1, "the axes or the lengths are malformed")
+    lengths = clamped(net, lengths, [net.size(x, node.attr("seq_dim")) + 1])
     layer = net.add(
         "reverse_sequence", net.held(x), net.tensor(lengths), batch_axis=batch, sequence_axis=sequence
     )

@@ -11,7 +11,7 @@ import numpy as np
 from bindings import numpy_types
 from passes.ir import Node, Value
 from passes.ops import traits
-from passes.trt.converters.gathering import require_in_range
+from passes.trt.converters.gathering import clamped, require_in_range
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import INTEGERS, NUMBERS, Arithmetic, converter, require
@@ -72,7 +72,7 @@ def _scatter(net: Net, node: Node, x: Operand, indices: Operand, updates: Operan
     require_in_range(indices, x.shape[:depth])
     source = node.inputs[0 if node.op == "ScatterNd" else 1]
     if _are_distinct(indices) or (depth == 1 and _are_pooled_positions(source)):
-        tensors = map(net.tensor, (x, indices, updates))
+        tensors = map(net.tensor, (x, clamped(net, indices, net.sizes(x)[:depth]), updates))
         return net.result(net.add("scatter", *tensors, net.trt.ScatterMode.ND))
 
     sizes = net.sizes(x)
