@@ -13,15 +13,15 @@ from passes.trt.precision.samples import SampleReader
 from passes.verify.inputs import seeded_trials
 
 # The key in `Model.metadata` of the first calibration sample, by tensor name.
-_FIRST_SAMPLE = "first sample"
+FIRST_SAMPLE = "first sample"
 
 
 def keeping_first(model: Model, samples: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     """The same labelled samples. They can be read only once, so the first is kept for `store-probes`."""
     for label, given in samples:
-        if _FIRST_SAMPLE not in model.metadata:
+        if FIRST_SAMPLE not in model.metadata:
             feeds = SampleReader(model).read(label, given).feeds
-            model.metadata[_FIRST_SAMPLE] = {value.name: array.copy() for value, array in feeds.items()}
+            model.metadata[FIRST_SAMPLE] = {value.name: array.copy() for value, array in feeds.items()}
         yield label, given
 
 
@@ -33,8 +33,8 @@ def store_probes(model: Model, context: Context, *, seed: int = 0) -> None:
 
     Example: after `build-engines,store-probes`, a plan that is wrong on some GPU is replaced there.
     """
-    if _FIRST_SAMPLE in model.metadata:
-        feeds: Iterable[Mapping[str, Array]] = [model.metadata.pop(_FIRST_SAMPLE)]
+    if FIRST_SAMPLE in model.metadata:
+        feeds: Iterable[Mapping[str, Array]] = [model.metadata.pop(FIRST_SAMPLE)]
     else:
         feeds = (
             trial.by_tensor(model)
