@@ -104,7 +104,7 @@ def bench(
     else:
         _print_results(results)
     if report is not None:
-        write_file(report, document + "\n")
+        write_file(report, document + "\n", force=force)
         (terminal.complain if as_json else terminal.say)(f"wrote {report}")
     if any(row["status"] in (WRONG, FAILED) for row in results["rows"]):
         raise Exit(COMPARISON_FAILED)

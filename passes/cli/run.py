@@ -38,7 +38,7 @@ def run(
     from passes.cli.source import check_file, read_source
     from passes.execute.timing import time_calls, warm_up
     from passes.formats import origin_of, write_file
-    from passes.formats.files.arrays import npz_bytes
+    from passes.formats.files.arrays import npz_bytes, string_lengths
     from passes.ir.shape import format_shape
     from passes.manager.plugins import load_installed_plugins, load_plugin
     from passes.trt.serving import FallbackWarning, load
@@ -67,7 +67,9 @@ def run(
         terminal.table(["output", "type", "shape", "values"], rows)
         terminal.say(_path_taken(statistics, signature.needs_tensorflow))
         if output is not None:
-            write_file(output, npz_bytes(results | _string_lengths(results)))
+            write_file(output, npz_bytes(results), force=force)
+            for name in string_lengths(results):
+                terminal.say(f"note: NumPy strips trailing NUL bytes, so {name!r} holds the strings' lengths")
             terminal.say(f"wrote {output}")
         if repeats:
             progress("timing")
@@ -102,23 +104,6 @@ def _inputs(source: "InputModel", key: str, feed: list[str] | None) -> Mapping[s
     if lacking:
         terminal.say(f"made-up values for {terminal.abridged(lacking)}")
     return next(trials_for(source, key, feeds, seed=0))[0].feeds
-
-
-def _string_lengths(results: Mapping[str, Any]) -> dict[str, Any]:
-    """NumPy pads strings with NUL bytes and strips them on reading, so those that end in one need more."""
-    import numpy as np
-
-    lengths = {}
-    for key, array in results.items():
-        if array.dtype == object and any(item.endswith(b"\0") for item in array.flat):
-            name = f"{key}.lengths"
-            while name in results:
-                name += "_"
-            lengths[name] = np.reshape([len(item) for item in array.flat], array.shape)
-            terminal.say(
-                f"note: NumPy drops the NUL bytes that end {key!r}; pad it to the lengths in {name!r}"
-            )
-    return lengths
 
 
 def _preview(array: Any) -> str:

@@ -53,6 +53,15 @@ def rows_of(text):
     return {row["name"]: row for row in json.loads(text)["rows"]}
 
 
+def test_a_graph_that_needs_a_gpu_is_timed_once_lowered(graphpass, graph_file, in_process):
+    def function(x):
+        return tf.nn.space_to_depth(tf.tile(x[:, :, None, None], [1, 2, 2, 2]), 2, data_format="NCHW")
+
+    out = graphpass("bench", graph_file(function), "--seconds", 0, "--json").out
+    assert [row["status"] for row in rows_of(out).values()] == ["timed", "timed"]
+    assert "the reference is its graph after convert-layout" in json.loads(out)["notes"][0]
+
+
 def test_each_form_is_timed_in_its_own_process(graphpass, saved_model):
     options = ["--pipeline", "default", "--shape", "image=4x8x8x3", "--seconds", 0.05, "--threads", 1]
     out = graphpass("bench", saved_model, *options, "--report", "r.json").out

@@ -92,6 +92,9 @@ def test_composite_outputs_are_compared_by_their_parts(graphpass, make, values):
     )
     tf.saved_model.save(module, "model", module.f)
     assert "verified: " in graphpass("optimize", "model", "-o", "out", "--verify").out
+    np.save("x.npy", X)
+    graphpass("run", "out", "--feed", "x.npy", "-o", "y.npz", "--repeats", 0)
+    assert np.load("y.npz")[values].tolist() == [2, 4, 6]
 
 
 def test_run_keeps_the_lengths_of_strings_that_end_in_nul(graphpass, graph_file):
