@@ -43,8 +43,8 @@ def load(
 
     `inputs` and `outputs` are nodes, tensors or the keys of a signature; left out, they come from the
     signatures, from the record in a GraphDef that graphpass wrote, or from the ends of the graph.
-    `tags` picks one of a SavedModel's graphs, and `signature`
-    keeps that signature alone. A string may list several names with commas.
+    `tags` picks one of a SavedModel's graphs, and `signature` keeps that signature alone. A string may
+    list several names with commas.
     """
     origin, label = ModelOrigin("GraphDef", save), ""
     try:
