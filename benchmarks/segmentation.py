@@ -17,7 +17,8 @@ from benchmarks.measure import RESULTS, write_results
 from benchmarks.synthetic import SHAPES, graph_of
 from bindings import tensorrt
 from passes.ir.collector import collector_paused
-from passes.trt.engines.shape_ranges import engine_profiles, read_scenarios
+from passes.trt.engines.profiles import engine_profiles
+from passes.trt.engines.shape_ranges import read_scenarios
 from passes.trt.segmentation.search import find_subgraphs
 from passes.trt.segmentation.segments import outline
 from passes.trt.segmentation.support import SupportChecker

@@ -46,8 +46,8 @@ def _parse_range(text: str) -> ShapeRange:
     if len(set(map(len, shapes))) > 1:
         raise ValueError("its shapes differ in rank")
     for sizes in zip(*shapes) if len(shapes) == 3 else ():
-        if None in sizes:
-            raise ValueError("a range cannot have unknown sizes")
+        if 0 < sizes.count(None) < len(sizes):
+            raise ValueError("a size must be unknown in all three shapes of a range, or in none")
         if list(sizes) != sorted(sizes, key=lambda size: size or 0):
             raise ValueError(f"the sizes {':'.join(map(str, sizes))} are not in rising order")
     return shapes

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from passes.ir import Model
 from passes.manager import Context, register_pass
 from passes.trt.segmentation.search import find_subgraphs
-from passes.trt.segmentation.segments import note_native, outline
+from passes.trt.segmentation.segments import MIN_SIZE, note_native, outline
 from passes.trt.segmentation.support import SupportChecker
 from passes.trt.segmentation.tftrt_support import require_convertible
 
@@ -23,7 +23,7 @@ class OutlineSegments:
     Example: `Unique(Relu(MatMul(x, w) + b))` becomes `Unique(PartitionedCall(x, f=graphpass_segment_0))`.
     """
 
-    min_size: int = 3
+    min_size: int = MIN_SIZE
     exclude_ops: tuple[str, ...] = ()
     exclude_nodes: tuple[str, ...] = ()
     for_tftrt: bool = False

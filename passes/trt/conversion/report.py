@@ -8,7 +8,7 @@ from bindings import tensorrt
 from passes.ir import Node
 from passes.ir.shape import format_shape
 from passes.manager import Report
-from passes.trt.engines.settings import Profile
+from passes.trt.engines.settings import EngineSettings, Profile
 from passes.trt.engines.shape_ranges import format_range
 from passes.trt.precision.table import CalibrationTable
 from passes.trt.segmentation.segments import Segment, original_name
@@ -104,16 +104,21 @@ def describe_profile(profile: Profile, is_guess: bool) -> str:
     return f"{'default ' if is_guess else ''}{kind} {inputs}"
 
 
-def describe_engine(segment: Segment, share: float) -> EngineReport:
+def describe_engine(segment: Segment, settings: EngineSettings, share: float) -> EngineReport:
     call = segment.call
     inputs, outputs = (
         [Port(original_name(value), str(value.dtype), format_shape(value.shape)) for value in side]
         for side in (call.inputs, call.outputs)
     )
     nodes = [node.name for node in segment.nodes]
-    return EngineReport(
-        call.name, call.graph.name, segment.precision or "fp32", nodes, inputs, outputs, [], share
+    report = EngineReport(
+        segment.function.name, call.graph.name, settings.precision, nodes, inputs, outputs, [], share
     )
+    report.workspace_bytes, report.int8_nodes = (
+        settings.workspace_bytes,
+        [name for name, _ in settings.ranges],
+    )
+    return report
 
 
 def describe_kept(kept: Mapping[str, tuple[str, str]]) -> list[Kept]:

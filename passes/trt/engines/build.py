@@ -1,5 +1,6 @@
 """From a segment's function to a TensorRT network, and on to a plan."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from bindings import tensorrt
@@ -51,9 +52,29 @@ def build_plan(
     return compile_network(build_network(function, settings, profile, context), settings, profile)
 
 
-def compile_network(network: tensorrt.Network, settings: EngineSettings, profile: Profile) -> Any:
-    ranges = {f"input_{index}": each for index, each in enumerate(profile) if each[0] != each[2]}
+def build_shared_plan(
+    function: Function, settings: EngineSettings, profiles: Sequence[Profile], context: Context | None = None
+) -> Any:
+    """One serialized engine, with one copy of the weights, for all the profiles in their order."""
+    return compile_network(build_network(function, settings, _hull(profiles), context), settings, *profiles)
+
+
+def _hull(profiles: Sequence[Profile]) -> Profile:
+    """The smallest profile that contains them all."""
+    return tuple(
+        (
+            tuple(map(min, zip(*(each[0] for each in ranges)))),
+            ranges[0][1],
+            tuple(map(max, zip(*(each[2] for each in ranges)))),
+        )
+        for ranges in zip(*profiles)
+    )
+
+
+def compile_network(network: tensorrt.Network, settings: EngineSettings, *profiles: Profile) -> Any:
+    dynamic = [index for index, (low, _, high) in enumerate(_hull(profiles)) if low != high]
+    ranges = [{f"input_{index}": profile[index] for index in dynamic} for profile in profiles]
     try:
-        return network.build([ranges] if ranges else [], settings.workspace_bytes, settings.tf32)
+        return network.build(ranges if dynamic else [], settings.workspace_bytes, settings.tf32)
     except tensorrt.BuildError as error:
         raise BuildFailure(f"TensorRT could not build it: {error}") from error

@@ -16,7 +16,7 @@ from typing import Any
 from passes.formats.graphdef import attachments
 from passes.ir import Function, GraphpassError, Model, Node
 from passes.ir.errors import check_version
-from passes.trt.engines.settings import EngineSettings, Profile
+from passes.trt.engines.settings import EngineSettings, Limits, Profile
 
 FORMAT_VERSION = 1
 ENGINE_ATTR = "_graphpass_engine"
@@ -24,7 +24,10 @@ ENGINE_ATTR = "_graphpass_engine"
 
 @dataclass(frozen=True)
 class Plan:
-    """A serialized engine for one profile. It loads only in the TensorRT that built it."""
+    """One profile of a serialized engine, which loads only in the TensorRT that built it.
+
+    Several profiles, and several nodes, may name one file. `index` is the profile's place in it.
+    """
 
     profile: Profile
     tensorrt: str
@@ -32,6 +35,9 @@ class Plan:
     size: int
     crc32: int
     model: Model = field(compare=False, repr=False)
+    index: int = 0
+    # Whether the file has other profiles, so that the fusions could not use this one's fixed sizes.
+    is_shared: bool = False
 
     def read(self) -> bytes | memoryview:
         if self.file not in self.model.attachments:
@@ -49,6 +55,9 @@ class EngineNode:
     settings: EngineSettings
     # Empty if the engine is built on first use.
     plans: list[Plan]
+    # Whether its range is a default, which serving may widen, and not one that the user gave.
+    may_widen: bool = False
+    limits: Limits = ()
 
 
 def is_engine(node: Node) -> bool:
@@ -66,7 +75,9 @@ def read_engine(node: Node) -> EngineNode:
         check_version(f"engine {node.name!r}", stored["version"], FORMAT_VERSION)
         function = model.functions[node.attrs["f"].name]
         plans = [_read_plan(record, function) for record in stored["plans"]]
-        return EngineNode(node, function, EngineSettings.from_json(stored["settings"]), plans)
+        settings = EngineSettings.from_json(stored["settings"])
+        limits = tuple(tuple(size and int(size) for size in sizes) for sizes in stored.get("limits", ()))
+        return EngineNode(node, function, settings, plans, bool(stored.get("may_widen")), limits)
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise GraphpassError(f"engine {node.name!r} has damaged attributes ({error!r})") from None
 
@@ -81,21 +92,35 @@ def _read_plan(record: dict[str, Any], function: Function) -> Plan:
     if not all(0 <= a <= b <= c for each in profile for a, b, c in zip(*each, strict=True)):
         raise ValueError("the sizes of a profile are not in rising order")
     details = str(record["tensorrt"]), str(record["file"]), int(record["size"]), int(record["crc32"])
-    return Plan(profile, *details, function.model)
+    return Plan(profile, *details, function.model, int(record.get("index", 0)), bool(record.get("shared")))
 
 
-def write_engine(
-    node: Node, settings: EngineSettings, plans: Sequence[tuple[Profile, Any]], tensorrt: str
-) -> EngineNode:
-    """Make a call node an engine with the given plans, each a profile and a buffer."""
-    model, function = node.graph.model, node.attrs["f"].name
-    records = []
-    for index, (profile, buffer) in enumerate(plans):
-        content, file = memoryview(buffer).cast("B"), f"{function}_{index}.plan"
-        model.attachments[file] = content.toreadonly
-        checks = {"size": len(content), "crc32": zlib.crc32(content)}
-        records.append({"profile": profile, "tensorrt": tensorrt, "file": file, **checks})
-    stored = {"version": FORMAT_VERSION, "settings": settings.to_json(), "plans": records}
-    node.set_attr(ENGINE_ATTR, json.dumps(stored, separators=(",", ":")).encode())
-    node.set_attr(attachments.NAMES_ATTR, [str(record["file"]).encode() for record in records])
-    return read_engine(node)
+def attach_plan(
+    model: Model, file: str, profiles: Sequence[Profile], buffer: Any, tensorrt: str
+) -> list[Plan]:
+    """Add a serialized engine to the model's files. Returns a record for each of its profiles."""
+    content = memoryview(buffer).cast("B")
+    model.attachments[file] = content.toreadonly
+    details = tensorrt, file, len(content), zlib.crc32(content), model
+    return [Plan(profile, *details, index, len(profiles) > 1) for index, profile in enumerate(profiles)]
+
+
+def write_engine(engine: EngineNode) -> None:
+    """Make its call node an engine."""
+    records = [
+        {
+            "profile": plan.profile,
+            "tensorrt": plan.tensorrt,
+            "file": plan.file,
+            "size": plan.size,
+            "crc32": plan.crc32,
+        }
+        | ({"index": plan.index, "shared": True} if plan.is_shared else {})
+        for plan in engine.plans
+    ]
+    stored = {"version": FORMAT_VERSION, "settings": engine.settings.to_json(), "plans": records}
+    stored |= {"may_widen": engine.may_widen, "limits": engine.limits}
+    engine.node.set_attr(ENGINE_ATTR, json.dumps(stored, separators=(",", ":")).encode())
+    engine.node.set_attr(
+        attachments.NAMES_ATTR, list(dict.fromkeys(plan.file.encode() for plan in engine.plans))
+    )

@@ -14,6 +14,8 @@ Dims: TypeAlias = tuple[int, ...]
 ShapeRange: TypeAlias = tuple[Dims, Dims, Dims]
 # A range for each input of an engine.
 Profile: TypeAlias = tuple[ShapeRange, ...]
+# For each axis of each input, the size above which the model fails, where there is one.
+Limits: TypeAlias = tuple[tuple[int | None, ...], ...]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ def _is_spatial(margins: Array) -> bool:
 @register_pass("engine-pad-convolution")
 @rule(Op(traits.CONVOLUTION_2D, _PAD, "kernel", padding="VALID", data_format="NHWC"))
 def pad_in_convolution(build: Builder, x: Value, margins: Array, kernel: Value) -> Outcome:
+    """A Pad before a convolution becomes the convolution's own padding.
+
+    Example: `Conv2D(Pad(x), w)` becomes `Conv2D(x, w, padding="EXPLICIT")`.
+    """
     if not _is_spatial(margins):
         return None
     return build.like(

@@ -15,13 +15,16 @@ from passes.ir.library import is_marked
 from passes.ir.splice import splice
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
+from passes.trt.network.registry import require
 from passes.trt.segmentation.flops import flop_count
 from passes.trt.segmentation.grouping import placements
 from passes.trt.segmentation.outlining import Subgraph, extract_function, substitute
-from passes.trt.segmentation.search import native_nodes
+from passes.trt.segmentation.search import find_subgraphs, native_nodes
+from passes.trt.segmentation.support import SupportChecker
 
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 SEGMENT_ATTR = "_graphpass_segment"
+MIN_SIZE = 3
 _REASONS = "reasons to stay native"
 
 
@@ -80,6 +83,25 @@ class Segment:
         nodes = _inline(self.call)
         note_native(model, dict.fromkeys(nodes, reason))
         return nodes
+
+    def split_at(self, node: Node, reason: str) -> list[Segment]:
+        """Leave one of its nodes to TensorFlow. Returns the segments that the others, and its bodies, form."""
+        model, precision = self.function.model, self.precision
+        # Inlining keeps the order of the nodes, but may change their names.
+        count = sum(each.op == node.op for each in self.nodes[self.nodes.index(node) :])
+        bodies = model.reachable_functions(node.callees)
+        nodes = self.dissolve(reason)
+        culprit = [each for each in nodes if each.op == node.op][-count:][0]
+        candidates = {*nodes, *(each for name in bodies for each in model.functions.get(name, ()))} - {
+            culprit
+        }
+        checker = SupportChecker(vet=lambda each: require(each in candidates, reason))
+        subgraphs, refusals = find_subgraphs(model, checker, MIN_SIZE)
+        note_native(model, {each: why for each, why in refusals.items() if each in candidates})
+        parts = outline(model, subgraphs)
+        for part in parts if precision else ():
+            part.store({"precision": precision})
+        return parts
 
     def merge(self, other: Segment) -> Segment:
         """One segment in place of the two. Raises GraphpassError, and changes nothing, if that cannot be."""

@@ -5,8 +5,9 @@ from passes.ir.copying import copy_function
 from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
 from passes.ops.tftrt import ENGINE_OP
-from passes.trt.conversion.build_engines import BuildEngines, name_after_digest
+from passes.trt.conversion.build_engines import BuildEngines
 from passes.trt.conversion.pipeline import check_tftrt_precision
+from passes.trt.conversion.report import ConversionSection
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.segmentation.segments import segments
 
@@ -26,9 +27,9 @@ def emit_tftrt(
     for segment in segments(model):
         check_tftrt_precision(segment.precision or "fp32")
     builder = BuildEngines(workspace_bytes=workspace_bytes, require_full=require_full)
-    for engine in builder.convert_segments(model, context, profiles=False):
-        name_after_digest(engine)
-        engine.report.name = _write_node(engine.segment.call, engine.settings)
+    converted = builder.convert_segments(model, context, builds=False)
+    for engine, report in zip(converted, context.section(ConversionSection).engines):
+        report.name, report.shapes = _write_node(engine.segment.call, engine.settings), ["built on first use"]
 
 
 def _write_node(call: Node, settings: EngineSettings) -> str:

@@ -1,0 +1,75 @@
+"""Which unknown sizes of a model have to be equal, such as the lengths of BERT's ids and mask."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from passes.ir import Dim, Model, Node, Symbolic, Value
+from passes.ir.calls import called_functions, first_argument
+from passes.ir.library import called_function
+from passes.ops import CannotEvaluate, infer_shapes, traits
+from passes.ops.einsum import parse_equation
+from passes.trt.segmentation.disjoint_sets import DisjointSets
+
+
+def equal_sizes(model: Model) -> DisjointSets[Dim]:
+    """Sizes that broadcast against each other count as equal, although one of them could be 1."""
+    sets: DisjointSets[Dim] = DisjointSets()
+    for graph in model.graphs:
+        infer_shapes(graph)
+    for graph in model.graphs:
+        for node in graph:
+            for sizes in _matching_sizes(node):
+                unknown = [size for size in sizes if isinstance(size, Symbolic)]
+                for size in unknown[1:]:
+                    sets.unite(size, unknown[0])
+    return sets
+
+
+def _aligned(values: Iterable[Value], skipped: int = 0) -> Iterator[Sequence[Dim]]:
+    """The sizes of each axis, counted from the last but `skipped`."""
+    shapes = [value.shape[::-1] for value in values if value.shape]
+    for axis in range(skipped, max(map(len, shapes), default=0)):
+        yield [shape[axis] for shape in shapes if axis < len(shape)]
+
+
+def _matching_sizes(node: Node) -> Iterator[Sequence[Dim]]:
+    if node.op in traits.ELEMENTWISE:
+        yield from _aligned((*node.inputs, node.output))
+    elif node.op == "Pack":
+        yield from _aligned(node.inputs)
+    elif (
+        node.op == "ConcatV2"
+        and node.output.rank
+        and isinstance(axis := (node.inputs[-1].elements or [None])[0], int)
+    ):
+        joined = node.output.rank - 1 - axis % node.output.rank
+        yield from (each for at, each in enumerate(_aligned((*node.inputs, node.output))) if at != joined)
+    elif node.op in traits.MATRIX_PRODUCT:
+        yield from _aligned((*node.inputs, node.output), skipped=2)
+        first, second = (value.shape or () for value in node.inputs)
+        if min(len(first), len(second)) >= 2:
+            flips = [
+                node.attr(a, False) or node.attr(b, False)
+                for a, b in (("adj_x", "transpose_a"), ("adj_y", "transpose_b"))
+            ]
+            yield first[-2 if flips[0] else -1], second[-1 if flips[1] else -2]
+    elif node.op == "Einsum" and all(value.shape is not None for value in node.inputs):
+        yield from _labelled(node)
+    elif node.callees:
+        callee = called_function(node)
+        for function in [callee] if callee else called_functions(node):
+            for pair in (
+                *zip(node.inputs[first_argument(node) :], function.arguments),
+                *zip(node.outputs, function.results),
+            ):
+                yield from _aligned(pair)
+
+
+def _labelled(node: Node) -> Iterable[list[Dim]]:
+    sizes: dict[str, list[Dim]] = {}
+    with contextlib.suppress(CannotEvaluate):
+        equation = parse_equation(node.attr("equation"), tuple(value.rank or 0 for value in node.inputs))
+        for labels, value in zip((*equation.inputs, equation.output), (*node.inputs, node.output)):
+            for label, size in zip(labels, value.shape or ()):
+                sizes.setdefault(label, []).append(size)
+    return sizes.values()
