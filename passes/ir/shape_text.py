@@ -47,7 +47,7 @@ def _parse_range(text: str) -> ShapeRange:
         raise ValueError("its shapes differ in rank")
     for sizes in zip(*shapes) if len(shapes) == 3 else ():
         if 0 < sizes.count(None) < len(sizes):
-            raise ValueError("a size must be unknown in all three shapes of a range, or in none")
+            raise ValueError("the three shapes of a range must have the same unknown sizes")
         if list(sizes) != sorted(sizes, key=lambda size: size or 0):
             raise ValueError(f"the sizes {':'.join(map(str, sizes))} are not in rising order")
     return shapes

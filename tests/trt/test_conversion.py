@@ -99,10 +99,8 @@ def test_a_segment_that_fails_to_build_stays_native(monkeypatch):
 
     monkeypatch.setattr(tensorrt.Network, "build", refuse)
     model, report = convert(Traced(block, x=X))
-    assert "out of tactics" in reasons(report)["MatMul"]
+    assert any("out of tactics" in reason for reason in reasons(report).values())
     assert (report.engines, model.functions) == ([], {})
-    (engine,) = convert(Traced(block, BATCHED, x=X))[1].engines
-    assert engine.shapes[0].startswith("built on first use") and "out of tactics" in engine.shapes[0]
 
 
 def test_the_workspace_is_shared():
@@ -185,7 +183,7 @@ def test_shape_arithmetic_is_copied_into_the_engine_that_needs_it():
     ("declared", "shapes", "expected"),
     [
         ([None, 4], None, ["default profile 1x4:8x4:32x4"]),
-        ([None, None], None, ["built on first use"]),
+        ([None, None], None, ["default profile 1x1:8x128:32x512"]),
         ([None, 4], {"x": [(1, 4), (5, 4)]}, ["static 1x4", "static 5x4"]),
         ([None, None], {"x:0": [((1, 4), (2, 4), (3, 4))]}, ["profile 1x4:2x4:3x4"]),
         (None, {"x": (3, 4)}, ["static 3x4"]),

@@ -11,7 +11,7 @@ from passes.manager.hooks import Progress
 from passes.manager.syntax import format_options
 from passes.ops.quantization import QUANTIZING_OPS
 from passes.trt.conversion.choose_precision import SAMPLES
-from passes.trt.conversion.pipeline import LOWERINGS, check_tftrt_precision
+from passes.trt.conversion.pipeline import LATE_LOWERINGS, LOWERINGS, check_tftrt_precision
 from passes.trt.conversion.report import ConversionReport
 from passes.trt.engines.shape_ranges import format_scenarios, read_scenarios
 from passes.trt.precision.choices import TABLE
@@ -92,6 +92,8 @@ def convert(
         *(name for name, _, is_needed in LOWERINGS if is_needed(model)),
         _step("declare-ranks", shapes=ranges) if ranges else "",
         pipeline,
+        # TF-TRT has no loops, and TensorFlow runs the fused ops faster than what they are lowered to.
+        "" if for_tftrt else LATE_LOWERINGS,
         calibrate,
         outline,
         _step("choose-precision", precision=precision, any_int8=simulate),

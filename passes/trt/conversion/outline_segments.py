@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from passes.ir import Model
 from passes.manager import Context, register_pass
+from passes.trt.plugins.tiled_loops import outline_tiled_suppression
 from passes.trt.segmentation.search import find_subgraphs
 from passes.trt.segmentation.segments import MIN_SIZE, note_native, outline
 from passes.trt.segmentation.support import SupportChecker
@@ -18,7 +19,8 @@ class OutlineSegments:
     """Move each set of ops that TensorRT can compute into a function of its own, and call it from there.
 
     A segment of fewer than `min-size` nodes stays as it is. `exclude-nodes` takes shell patterns.
-    `for-tftrt` leaves out what TF-TRT cannot convert.
+    `for-tftrt` leaves out what TF-TRT cannot convert. The loops of `tf.image.non_max_suppression_padded`
+    become a call of their own, which a built-in kernel serves.
 
     Example: `Unique(Relu(MatMul(x, w) + b))` becomes `Unique(PartitionedCall(x, f=graphpass_segment_0))`.
     """
@@ -31,6 +33,8 @@ class OutlineSegments:
     def run(self, model: Model, context: Context) -> None:
         for name in _unmatched(model, self.exclude_ops, self.exclude_nodes):
             context.note(f"excluding {name!r} has no effect: nothing in the optimized model matches it")
+        for call in () if self.for_tftrt else outline_tiled_suppression(model):
+            context.fired("outline-nms-loop", call.name)
         checker = SupportChecker(
             self.exclude_ops, self.exclude_nodes, require_convertible if self.for_tftrt else None
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from passes.core import lower_recurrent, raise_control_flow  # noqa: F401
 from passes.ir import GraphpassError, Model
 from passes.manager import register_condition, register_pipeline
 from passes.ops.tftrt import uses_tftrt
@@ -16,6 +17,11 @@ LOWERINGS: list[tuple[str, str, Callable[[Model], bool]]] = [
     ("restore-tftrt", "has-tftrt-ops", uses_tftrt),
     ("lower-tpu", "has-tpu-ops", uses_tpu),
 ]
+# These follow the optimizer, whose frozen weights, shapes and resolved branches they need.
+LATE_LOWERINGS = (
+    "if{check=has-v1-control-flow}(raise-control-flow,default),"
+    "if{check=has-fused-recurrent-ops}(lower-recurrent,default)"
+)
 
 for _, _condition, _test in LOWERINGS:
     register_condition(_condition)(_test)
@@ -23,7 +29,7 @@ for _, _condition, _test in LOWERINGS:
 register_pipeline(
     "trt",
     "".join(f"if{{check={condition}}}({name})," for name, condition, _ in LOWERINGS)
-    + "default,outline-segments,choose-precision,build-engines",
+    + f"default,{LATE_LOWERINGS},outline-segments,choose-precision,build-engines",
     "What `graphpass trt` runs when it is given no flags.",
 )
 

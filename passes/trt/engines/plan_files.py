@@ -9,6 +9,7 @@ from passes import formats
 from passes.formats.files import output
 from passes.formats.files.output import PathLike
 from passes.ir import GraphpassError, Model, Value
+from passes.trt.engines.build import build_plan
 from passes.trt.engines.node import EngineNode, Plan, find_engines
 
 FORMAT_VERSION = 1
@@ -27,8 +28,12 @@ def save_plans(model: Model, folder: PathLike, *, force: bool = False) -> None:
     index = {"version": FORMAT_VERSION, "plans": [_describe(*pair, file) for pair, file in zip(plans, files)]}
     with output.staged(folder, force=force) as staged:
         staged.mkdir()
-        for (_, plan), file in zip(plans, files):
-            (staged / file).write_bytes(plan.read())
+        for (engine, plan), file in zip(plans, files):
+            # A program that reads these files expects one profile in each.
+            content = (
+                build_plan(engine.function, engine.settings, plan.profile) if plan.is_shared else plan.read()
+            )
+            (staged / file).write_bytes(content)
         (staged / INDEX).write_text(json.dumps(index, indent=2) + "\n")
 
 

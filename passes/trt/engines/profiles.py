@@ -12,7 +12,7 @@ from passes.trt.engines.settings import Limits, Profile, ShapeRange
 from passes.trt.engines.shape_ranges import Scenario
 from passes.trt.engines.tracing import trace
 
-# For a size that depends on data, or that a loop changes: the usual one, and the largest if nothing bounds it.
+# For a size that depends on data or that a loop changes: the usual one, and the largest if it has no bound.
 _USUAL_SIZE, _LARGEST_SIZE = 16, 512
 _MOST_ELEMENTS = 2**26
 
@@ -87,7 +87,7 @@ def _range(shapes: Sequence[Shape | None], largest: Mapping[int, int]) -> ShapeR
     """From a value's shapes at the smallest, the usual and the largest inputs."""
     if None in shapes or len({len(shape or ()) for shape in shapes}) > 1:
         return None
-    symbols = {}, {symbol: min(size, _USUAL_SIZE) for symbol, size in largest.items()}, largest
+    symbols = dict[int, int](), {symbol: min(size, _USUAL_SIZE) for symbol, size in largest.items()}, largest
     low, usual, high = (
         tuple(_evaluated(size, each) for size in shape or ()) for shape, each in zip(shapes, symbols)
     )

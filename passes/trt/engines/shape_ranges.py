@@ -71,9 +71,8 @@ def _checked_range(name: str, value: Value, entry: Sequence[Any]) -> GivenRange:
         if len(dims) != value.rank or any(
             isinstance(own, int) and size != own for size, own in zip(dims, value.shape or ())
         ):
-            raise GraphpassError(
-                f"input {name!r} has the shape {format_shape(value.shape)}, which {format_shape(dims)} does not fit"
-            )
+            declared, given = format_shape(value.shape), format_shape(dims)
+            raise GraphpassError(f"input {name!r} has the shape {declared}, which {given} does not fit")
     return low, usual, high
 
 

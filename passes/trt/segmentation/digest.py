@@ -14,8 +14,8 @@ from passes.ir.traversal import ancestors
 def segment_digest(function: Function, marks: Mapping[str, object] | None = None) -> str:
     """Covers the ops, wiring, attributes and weights of a function and of all that it calls.
 
-    With `marks`, which says what is chosen for some nodes by name, it is equal for segments that give the same
-    network: it leaves out names, hints for TensorFlow, and the shapes of the function's own arguments.
+    With `marks`, which says what is chosen for some nodes by name, it is equal for segments that give the
+    same network: it leaves out names, hints for TensorFlow, and the shapes of the function's own arguments.
     """
     digest = hashlib.sha256()
     model, by_name = function.model, marks is None

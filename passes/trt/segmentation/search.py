@@ -81,7 +81,9 @@ def _segments(graph: Graph, nodes: set[Node], support: Support, min_size: int) -
         torn = [node for group in groups for node in _torn_from_their_lists(group, support)]
         if not torn:
             break
-        support.refusals.update(dict.fromkeys(torn, "its TensorList would have to leave the engine"))
+        support.refusals.update(
+            dict.fromkeys(torn, "a TensorList, complex or int8 value would have to leave the engine")
+        )
 
     worthwhile = []
     for group in groups:

@@ -85,7 +85,7 @@ class Segment:
         return nodes
 
     def split_at(self, node: Node, reason: str) -> list[Segment]:
-        """Leave one of its nodes to TensorFlow. Returns the segments that the others, and its bodies, form."""
+        """Leave one of its nodes to TensorFlow. Returns the segments of the others, and in its bodies."""
         model, precision = self.function.model, self.precision
         # Inlining keeps the order of the nodes, but may change their names.
         count = sum(each.op == node.op for each in self.nodes[self.nodes.index(node) :])

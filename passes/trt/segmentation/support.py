@@ -6,7 +6,7 @@ import fnmatch
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from passes.ir import DType, Graph, Node, Value, is_pure
+from passes.ir import Graph, Node, Value, is_pure
 from passes.ir.guards import guard_of
 from passes.ir.library import is_marked
 from passes.ir.node import FED
@@ -16,9 +16,11 @@ from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Unsupported, require
 from passes.trt.network.translate import (
+    INTERNAL_TYPES,
     SHAPE_OPS,
     can_cross,
     converter_for,
+    describe_internal,
     is_short,
     known_elements,
     translate_nodes,
@@ -37,7 +39,7 @@ class Support:
     refusals: dict[Node, str] = field(default_factory=dict)
     # Supported nodes whose outputs follow from shapes and constants alone.
     size_nodes: set[Node] = field(default_factory=set)
-    # Each node that touches a TensorList, with all that must be in the same engine for that reason.
+    # Each node that touches a value of an internal type, with all that must therefore share its engine.
     bound: dict[Node, list[Node]] = field(default_factory=dict)
 
 
@@ -78,9 +80,12 @@ class SupportChecker:
             for node in group:
                 self._check_without_tensorrt(node)
         except Unsupported as refusal:
-            if len(group) > 1 and node.op in (ARG, RETVAL):
-                return "its TensorList enters or leaves the function, which stays in TensorFlow"
-            return str(refusal) if len(group) == 1 else f"it shares a TensorList with {node.op}: {refusal}"
+            if len(group) == 1:
+                return str(refusal)
+            shared = describe_internal(next(v.dtype for v in group[-1].inputs if v.dtype in INTERNAL_TYPES))
+            if node.op in (ARG, RETVAL):
+                return f"its {shared} enters or leaves the function, which stays in TensorFlow"
+            return f"it shares a {shared} with {node.op}: {refusal}"
         if len(group) > 1 or group[0].callees:
             return _trial(group, support)
         key = _cache_key(group[0], support)
@@ -155,7 +160,7 @@ def _bound_by_lists(order: Sequence[Node]) -> dict[Node, list[Node]]:
     touching: set[Node] = set()
     for node in order:
         for value in node.inputs:
-            if value.dtype is DType.VARIANT:
+            if value.dtype in INTERNAL_TYPES and value.tensor is None:
                 sets.unite(node, value.node)
                 touching.update((node, value.node))
     return {node: group for group in sets.groups(n for n in order if n in touching) for node in group}

@@ -92,7 +92,7 @@ class TrtGraphConverterV2:
         self._conversion: _Conversion | None = None
 
     def convert(self, calibration_input_fn: InputFunction | None = None) -> ConvertedFunction:
-        """Subgraph the model, and return its signature. Engines are built when they are first needed."""
+        """Segment the model, and return its signature. Engines are built when they are first needed."""
         params = self._params
         calibrates = params.precision_mode.upper() == TrtPrecisionMode.INT8 and params.use_calibration
         if calibrates != (calibration_input_fn is not None):

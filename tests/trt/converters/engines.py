@@ -74,7 +74,7 @@ def build_together(group):
         for value, result in zip(each.function.results, translate_function(net, each.function, arguments)):
             net.output(f"output_{outputs}", net.cast(result, value.dtype.numpy))
             outputs += 1
-    return compile_network(net.network, net.settings, tuple(profile))
+    return compile_network(net.network, group[0].settings, tuple(profile))
 
 
 def assert_close(got, want, tolerance, name):

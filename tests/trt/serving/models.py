@@ -7,7 +7,7 @@ import numpy as np
 from bindings import tensorrt
 from passes.ir import DType, FunctionRef, Model, ShapeAttr, Tensor
 from passes.trt.engines.build import build_plan
-from passes.trt.engines.node import write_engine
+from passes.trt.engines.node import EngineNode, attach_plan, write_engine
 from passes.trt.engines.settings import EngineSettings
 
 SCALE = np.array([0.5, -1.0, 2.0], np.float32)
@@ -52,8 +52,18 @@ def add_engine(x, batches=(), scale=SCALE, op="Abs", **settings):
     function.add_result(function.add("AddV2", [function.add(op, [product]).output, one]).output)
     node, settings = call(function, [x], "engine"), EngineSettings(**settings)
     profiles = [(tuple((size, 3) for size in sizes),) for sizes in batches]
-    plans = [(profile, build_plan(function, settings, profile)) for profile in profiles]
-    write_engine(node, settings, plans, tensorrt.version())
+    plans = [
+        plan
+        for number, profile in enumerate(profiles)
+        for plan in attach_plan(
+            function.model,
+            f"{function.name}_{number}.plan",
+            [profile],
+            build_plan(function, settings, profile),
+            tensorrt.version(),
+        )
+    ]
+    write_engine(EngineNode(node, function, settings, plans))
     return node.output
 
 
