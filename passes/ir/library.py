@@ -11,6 +11,8 @@ from passes.ir.semantics import ARG, CALL, CONTROL_RET, RETVAL, has_effects, is_
 
 # Functions that share this attribute's value are versions of one another, chosen by device at run time.
 IMPLEMENTS = "api_implements"
+# They mark the call of a segment, before and after its engine is built.
+SEGMENT_ATTR, ENGINE_ATTR = "_graphpass_segment", "_graphpass_engine"
 # Stateful, yet nothing can tell that they did not run.
 _HARMLESS_IF_UNREAD = frozenset({"VarHandleOp", "ReadVariableOp"})
 

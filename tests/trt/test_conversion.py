@@ -42,7 +42,10 @@ def test_an_int8_embedding_does_not_spoil_the_engine_before_it(gather):
         return gather(tf.constant([[1, 2], [3, 4], [5, 6], [7, 8]], tf.int8), tf.argmax(block(x), 1))
 
     _, report = convert(Traced(embed, x=X))
-    assert (len(report.engines), list(reasons(report).values())) == (1, ["it computes in int8"])
+    assert (len(report.engines), list(reasons(report).values())) == (
+        1,
+        ["a tensor of int8 cannot leave an engine"],
+    )
 
 
 def test_a_list_of_a_loop_that_stays_is_reported_as_such():
@@ -131,13 +134,19 @@ def test_an_assert_stays_outside_and_still_guards_the_engine():
 
     graph = Traced(guarded, x=X)
     model, report = convert(graph)
-    assert "Assert" in reasons(report)
+    assert "Assert" in model.graph.op_types()
     with pytest.raises(tf.errors.InvalidArgumentError):
         graph.run(model, x=X + 20)
 
 
+@pytest.fixture
+def unraised(monkeypatch):
+    """As for control flow that `raise-control-flow` declines."""
+    monkeypatch.setattr("passes.trt.conversion.convert.LATE_LOWERINGS", "")
+
+
 @pytest.mark.parametrize("taken", [True, False])
-def test_a_branch_does_not_kill_what_is_outside_it(taken):
+def test_a_branch_does_not_kill_what_is_outside_it(taken, unraised):
     def branches(x, p):
         before = block(x)
         false, true = tf.raw_ops.Switch(data=x, pred=p)
@@ -146,7 +155,7 @@ def test_a_branch_does_not_kill_what_is_outside_it(taken):
     assert len(convert(Traced(branches, x=X, p=taken))[1].engines) == 2
 
 
-def test_nothing_inside_a_v1_loop_is_converted():
+def test_nothing_inside_a_v1_loop_is_converted(unraised):
     with v1_control_flow():
         graph = Traced(
             lambda x: tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, block(y)), [0, block(x)])[1], x=X

@@ -11,6 +11,7 @@ from passes.ir import GraphpassError
 from passes.manager import Hook
 from passes.manager.hooks import Dump
 from passes.manager.plugins import load_plugin
+from passes.ops import registry as ops_registry
 from passes.trt.engines.extensions import extensions_digest
 from passes.trt.engines.node import find_engines
 from passes.trt.engines.specialize import specialize
@@ -116,7 +117,7 @@ def test_a_segment_keeps_a_precision_of_its_own(before):
 
 def test_the_example_edits_segments():
     load_plugin("examples/tune_segments.py")
-    graph = Traced(lambda x: [dense(x, 2), tf.exp(-dense(cut(x), 256)), dense(cut(x + 1), 256)], x=X)
+    graph = Traced(lambda x: [dense(x, 16), tf.exp(-dense(cut(x), 256)), dense(cut(x + 1), 256)], x=X)
     report = finish(graph, graph.load(), FP16.replace("choose", "tune-segments,choose"))
     assert [engine["precision"] for engine in report["engines"]] == ["fp32"]
     assert "it has under 5% of the arithmetic" in {each["reason"] for each in report["unconverted"]}
@@ -170,3 +171,24 @@ def test_users_converters_and_fusions_change_the_cache_key(monkeypatch):
         passes.trt.converter("Relu")(convert_relu)
         digests.append(extensions_digest("engine"))
     assert digests[0] == "" and len(set(digests)) == 4
+
+
+def towers(x):
+    return cut(dense(cut(x))) + cut(dense(cut(x + 1), seed=1))
+
+
+def test_independent_segments_of_one_stage_share_an_engine():
+    graph = Traced(towers, x=X)
+    assert len(finish(graph, graph.load(), FP16)["engines"]) == 1
+    apart = FP16.replace("segments", "segments{merge-independent=false}")
+    assert len(finish(graph, graph.load(), apart)["engines"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("between", "count"), [(tf.math.digamma, 2), (lambda x: tf.strings.to_number(tf.as_string(x)), 1)]
+)
+def test_a_negligible_segment_stays_native_only_beside_tensorflow(between, count, monkeypatch):
+    monkeypatch.setitem(ops_registry.kernel, "Digamma", lambda node, x: x)
+    _, report = convert(Traced(lambda x: dense(between(dense(x)), 2048), x=X), dry_run=True)
+    assert len(report.engines) == count
+    assert ("tensorflow" in {each.runs_on for each in report.unconverted}) == (count == 1)

@@ -137,7 +137,10 @@ def refuse(monkeypatch):
     def install(is_refused):
         def compile_network(network, settings, profile):
             layers = network.definition
-            if is_refused([layers.get_layer(i).name for i in range(layers.num_layers)], profile):
+            if is_refused(
+                [f"{each.name} {each.type}" for each in map(layers.get_layer, range(layers.num_layers))],
+                profile,
+            ):
                 raise build.BuildFailure("no kernel")
             return b"plan"
 
@@ -155,7 +158,7 @@ def test_a_failed_build_costs_only_the_op_at_fault(refuse):
 
 
 def test_the_body_of_a_loop_that_fails_to_build_gets_an_engine(refuse):
-    refuse(lambda names, profile: any(name.startswith("while#") for name in names))
+    refuse(lambda names, profile: any("TRIP_LIMIT" in name for name in names))
     graph = Traced(
         lambda x: tf.while_loop(lambda y: y[0, 0] > 1, lambda y: [dense(y)], [dense(x) + 3])[0],
         x=normal(2, 8),

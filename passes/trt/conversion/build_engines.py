@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from bindings import tensorrt
 from passes.ir import FunctionRef, GraphpassError, Model
+from passes.ir.library import SEGMENT_ATTR
 from passes.manager import Context, Pipeline, register_pass
 from passes.trt.conversion.planning import Converted, Planner
 from passes.trt.conversion.report import (
@@ -18,8 +19,8 @@ from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.shape_ranges import parse_scenarios
 from passes.trt.precision import markers
 from passes.trt.segmentation.digest import segment_digest
-from passes.trt.segmentation.search import native_nodes
-from passes.trt.segmentation.segments import SEGMENT_ATTR, Segment, segments, shares, why_native
+from passes.trt.segmentation.search import is_native_work, running_nodes
+from passes.trt.segmentation.segments import Segment, segments, shares, why_native
 
 _EARLIER = ("outline-segments", "choose-precision")
 
@@ -106,11 +107,12 @@ class BuildEngines:
         return converted
 
     def _report_native(self, model: Model, section: ConversionSection) -> None:
-        section.unconverted = by_reason(why_native(model, native_nodes(model)))
-        if self.require_full and section.unconverted:
+        section.unconverted = by_reason(why_native(model, filter(is_native_work, running_nodes(model))))
+        native = [each for each in section.unconverted if each.runs_on != "kernel"]
+        if self.require_full and native:
             lines = [
                 f"  {each.op} ({len(each.nodes)}, such as {each.nodes[0]!r}): {each.reason}"
-                for each in section.unconverted
+                for each in native
             ]
             raise GraphpassError(
                 "\n".join(["full conversion was required, but these ops stay native:", *lines])

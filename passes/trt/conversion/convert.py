@@ -73,6 +73,7 @@ def convert(
         exclude_ops=exclude_ops,
         exclude_nodes=exclude_nodes,
         for_tftrt=for_tftrt,
+        min_share=0.0 if require_full or min_segment_size == 1 else None,
     )
     if simulate:
         last = _step("simulate-int8", require_full=require_full)
@@ -170,4 +171,7 @@ def _calibration(
         open_samples(samples)
     if "table" in paths:
         read_table(paths["table"])
-    return _step("calibrate", **paths, method=chosen, percentile=percentile) if is_informed else ""
+    if not is_informed:
+        return ""
+    # A table knows nodes by name, and deferring checks can rename some.
+    return "defer-checks," + _step("calibrate", **paths, method=chosen, percentile=percentile)

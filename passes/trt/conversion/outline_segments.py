@@ -4,11 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from passes.ir import Model
-from passes.manager import Context, register_pass
+from passes.formats import origin_of
+from passes.ir import Graph, Model, Node
+from passes.manager import Context, Pipeline, register_pass
+from passes.trt.conversion.native import negligible_segments
 from passes.trt.plugins.tiled_loops import outline_tiled_suppression
+from passes.trt.segmentation import checks  # noqa: F401
+from passes.trt.segmentation.grouping import find_independent
 from passes.trt.segmentation.search import find_subgraphs
-from passes.trt.segmentation.segments import MIN_SIZE, note_native, outline
+from passes.trt.segmentation.segments import MIN_SIZE, merge_all, note_native, outline, segments
 from passes.trt.segmentation.support import SupportChecker
 from passes.trt.segmentation.tftrt_support import require_convertible
 
@@ -19,6 +23,8 @@ class OutlineSegments:
     """Move each set of ops that TensorRT can compute into a function of its own, and call it from there.
 
     A segment of fewer than `min-size` nodes stays as it is. `exclude-nodes` takes shell patterns.
+    Independent segments of one stage merge, with `merge-independent`. Where TensorFlow is needed anyway, a
+    segment with less than `min-share` of the arithmetic stays native. It runs `defer-checks` first.
     `for-tftrt` leaves out what TF-TRT cannot convert. The loops of `tf.image.non_max_suppression_padded`
     become a call of their own, which a built-in kernel serves.
 
@@ -29,12 +35,16 @@ class OutlineSegments:
     exclude_ops: tuple[str, ...] = ()
     exclude_nodes: tuple[str, ...] = ()
     for_tftrt: bool = False
+    min_share: float = 0.01
+    merge_independent: bool = True
 
     def run(self, model: Model, context: Context) -> None:
         for name in _unmatched(model, self.exclude_ops, self.exclude_nodes):
             context.note(f"excluding {name!r} has no effect: nothing in the optimized model matches it")
-        for call in () if self.for_tftrt else outline_tiled_suppression(model):
-            context.fired("outline-nms-loop", call.name)
+        if not self.for_tftrt:
+            context.run(Pipeline("defer-checks"), model)
+            for call in outline_tiled_suppression(model):
+                context.fired("outline-nms-loop", call.name)
         checker = SupportChecker(
             self.exclude_ops, self.exclude_nodes, require_convertible if self.for_tftrt else None
         )
@@ -42,6 +52,26 @@ class OutlineSegments:
         note_native(model, refusals)
         for segment in outline(model, subgraphs):
             context.fired("outline", segment.name)
+        for segment in merge_all(model, _independent(model) if self.merge_independent else []):
+            context.fired("merge-independent", segment.name)
+        for segment in negligible_segments(model, self.min_share):
+            segment.dissolve(
+                "its segment has too little of the arithmetic to be worth a call from TensorFlow"
+            )
+
+
+def _independent(model: Model) -> list[list[Node]]:
+    calls: dict[Graph, set[Node]] = {}
+    for segment in segments(model):
+        calls.setdefault(segment.call.graph, set()).add(segment.call)
+    # Callers of a bare graph may fetch one output, and feed only what that needs.
+    is_bare = model.origin is None or origin_of(model).saved_model is None
+    return [
+        group
+        for graph, each in calls.items()
+        if len(each) > 1
+        for group in find_independent(graph, each, is_bare)
+    ]
 
 
 def _unmatched(model: Model, ops: Collection[str], patterns: Collection[str]) -> list[str]:

@@ -3,12 +3,11 @@
 from passes.core.set_shapes import fix_input_shapes
 from passes.formats.graphdef import attachments
 from passes.ir import FunctionRef, Model
-from passes.ir.library import is_marked
+from passes.ir.library import SEGMENT_ATTR, is_marked
 from passes.ir.semantics import PLACEHOLDER
 from passes.manager import register_pass
 from passes.trt.engines.node import ENGINE_ATTR
 from passes.trt.engines.shape_ranges import parse_scenarios
-from passes.trt.segmentation.segments import SEGMENT_ATTR
 
 
 def has_engines(model: Model) -> bool:

@@ -8,6 +8,7 @@ from bindings import tensorrt
 from passes.ir import Node
 from passes.ir.shape import format_shape
 from passes.manager import Report
+from passes.trt.conversion.native import Runner, runner_of
 from passes.trt.engines.settings import EngineSettings, Profile
 from passes.trt.engines.shape_ranges import format_range
 from passes.trt.precision.table import CalibrationTable
@@ -59,6 +60,7 @@ class Unconverted:
     op: str
     reason: str
     nodes: list[str]
+    runs_on: Runner = "tensorflow"
 
 
 @dataclass
@@ -129,8 +131,9 @@ def describe_kept(kept: Mapping[str, tuple[str, str]]) -> list[Kept]:
 
 
 def by_reason(native: Mapping[Node, str]) -> list[Unconverted]:
-    entries: dict[tuple[str, str], Unconverted] = {}
+    entries: dict[tuple[str, str, str], Unconverted] = {}
     for node, reason in native.items():
-        key = node.written_op, reason
-        entries.setdefault(key, Unconverted(*key, [])).nodes.append(node.name)
+        op, runner = node.written_op, runner_of(node)
+        reason = "a CUDA kernel serves it" if runner == "kernel" else reason
+        entries.setdefault((op, reason, runner), Unconverted(op, reason, [], runner)).nodes.append(node.name)
     return sorted(entries.values(), key=lambda entry: -len(entry.nodes))

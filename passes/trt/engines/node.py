@@ -16,10 +16,10 @@ from typing import Any
 from passes.formats.graphdef import attachments
 from passes.ir import Function, GraphpassError, Model, Node
 from passes.ir.errors import check_version
+from passes.ir.library import ENGINE_ATTR as ENGINE_ATTR
 from passes.trt.engines.settings import EngineSettings, Limits, Profile
 
 FORMAT_VERSION = 1
-ENGINE_ATTR = "_graphpass_engine"
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,9 @@ class _Tracer:
         self._count += 1
         shape = node.output.shape if node.outputs else None
         is_rejected = general is not None and (shape is None or (0 in shape and 0 not in general))
+        # A window that is larger than its input leaves the sizes unknown.
+        if "strides" in node.attrs and "Backprop" not in node.op and static(node.inputs[0].shape) is not None:
+            is_rejected |= general is not None and static(shape) is None
         if (is_rejected and not is_marked(node)) or _overruns_its_table(node):
             sizes = {size for value in node.inputs for size in value.shape or () if isinstance(size, int)}
             self.result.failure, self.result.progress = node, self._count

@@ -9,29 +9,31 @@ from passes.trt.network.registry import Arithmetic, converters
 _FREE = frozenset({"Const", "NoOp", "Placeholder", "ReadVariableOp", "VarHandleOp", "_Arg"})
 
 
-def flop_count(node: Node) -> int:
-    """Unknown sizes count as 1, and the body of a function once."""
+def flop_count(node: Node, length: int = 1) -> int:
+    """An unknown first size counts as 1 and any other as `length`. The body of a function counts once."""
     model = node.graph.model
     inner = [
         each for name in model.reachable_functions(node.callees) for each in model.functions.get(name, ())
     ]
-    return sum(_own_count(each) for each in (node, *inner) if not each.callees)
+    return sum(_own_count(each, length) for each in (node, *inner) if not each.callees)
 
 
-def _sizes(value: Value) -> list[int]:
-    return [dim if isinstance(dim, int) else 1 for dim in value.shape or ()]
+def _sizes(value: Value, length: int) -> list[int]:
+    return [
+        dim if isinstance(dim, int) else length if axis else 1 for axis, dim in enumerate(value.shape or ())
+    ]
 
 
-def _own_count(node: Node) -> int:
+def _own_count(node: Node, length: int) -> int:
     found = converters().get(node.op)
     if node.op in _FREE or not node.outputs or (found and found.arithmetic is Arithmetic.NONE):
         return 0
-    produced = math.prod(_sizes(node.output))
+    produced = math.prod(_sizes(node.output, length))
     if found is None or found.arithmetic is not Arithmetic.PRODUCT or len(node.inputs) < 2:
-        return max([produced, *(math.prod(_sizes(value)) for value in node.inputs)])
-    first, second = _sizes(node.inputs[0]), _sizes(node.inputs[1])
+        return max([produced, *(math.prod(_sizes(value, length)) for value in node.inputs)])
+    first, second = _sizes(node.inputs[0], length), _sizes(node.inputs[1], length)
     if "Backprop" in node.op:
-        return 2 * math.prod(_sizes(node.inputs[2])) * math.prod(second[:-1])
+        return 2 * math.prod(_sizes(node.inputs[2], length)) * math.prod(second[:-1])
     if "Conv" in node.op:
         return 2 * produced * math.prod(second[: -2 if "Depthwise" in node.op else -1])
     if node.op == "Einsum":

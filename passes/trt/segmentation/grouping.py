@@ -23,6 +23,21 @@ def find_segments(graph: Graph, supported: Collection[Node]) -> list[list[Node]]
     return [[units[index] for index in group] for group in group_by_stage(predecessors, colours)]
 
 
+def find_independent(graph: Graph, calls: Collection[Node], keeps_outputs_apart: bool) -> list[list[Node]]:
+    """Sets of calls that can be merged although nothing connects them."""
+    order = graph.sorted_nodes()
+    units, predecessors = _sorted_units(order)
+    placement, served = placements(graph), dict.fromkeys(order, 0)
+    for bit, name in enumerate(graph.outputs if keeps_outputs_apart else ()):
+        served[graph.value(name).node] |= 1 << bit
+    for node in reversed(order):
+        for source in node.predecessors:
+            served[source] |= served[node]
+    colours = [(placement[node], served[node]) if node in calls else None for node in units]
+    groups = group_by_stage(predecessors, colours, connected=False)
+    return [[units[index] for index in group] for group in groups if len(group) > 1]
+
+
 def placements(graph: Graph) -> dict[Node, Hashable]:
     """Equal for nodes that share a device, are dead or live together, and serve the same signatures."""
     order = graph.sorted_nodes()

@@ -1,20 +1,22 @@
 """Deciding, for a whole model, which segments deserve an engine and why the other nodes stay native."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from passes.ir import Function, Graph, Model, Node
-from passes.ir.library import is_marked
+from passes.ir.library import ENGINE_ATTR, SEGMENT_ATTR, is_marked
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, FUNCTIONAL, PLACEHOLDER, RETVAL
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
 from passes.trt.network.registry import Arithmetic
 from passes.trt.network.translate import SHAPE_OPS, converter_for
 from passes.trt.segmentation.grouping import find_segments
+from passes.trt.segmentation.host_checks import HOST_ATTR
 from passes.trt.segmentation.outlining import Subgraph
 from passes.trt.segmentation.support import Support, SupportChecker
 
 # Leaving these to TensorFlow leaves it no work.
 _PLUMBING = PLACEHOLDER | {ARG, RETVAL, CONTROL_RET, "Const", "Identity", "IdentityN", "NoOp", "VarHandleOp"}
+_PLUMBING |= {"Assert"}
 
 
 def find_subgraphs(
@@ -38,35 +40,47 @@ def find_subgraphs(
     return subgraphs, refusals
 
 
-def native_nodes(model: Model) -> list[Node]:
-    """What the model's outputs need and no segment holds, less what is no work."""
-    native: list[Node] = []
+def running_nodes(model: Model, outputs: Iterable[str] | None = None) -> Iterator[Node]:
+    """What the outputs need (all, by default), in the main graph and in the functions that stay native."""
     graphs: list[Graph] = [model.graph]
     seen = set(graphs)
     for graph in graphs:
-        needed = _needed_nodes(graph)
-        for node in graph.sorted_nodes():
-            if node in needed and not is_marked(node):
-                entered = _bodies(node)
-                graphs += [body for body in dict.fromkeys(entered) if body not in seen]
-                seen.update(entered)
-                if node.op not in _PLUMBING and not (entered and node.op in CALL):
-                    native.append(node)
-    return native
+        needed = _needed_nodes(graph, outputs)
+        for node in filter(needed.__contains__, graph.sorted_nodes()):
+            entered = [body for body in dict.fromkeys(_bodies(node)) if body not in seen]
+            graphs += entered
+            seen.update(entered)
+            yield node
 
 
-def _needed_nodes(graph: Graph) -> set[Node]:
+def is_native_work(node: Node) -> bool:
+    """Whether a running node computes anything outside the segments. A model's checks do not count."""
+    if node.op in _PLUMBING or HOST_ATTR in node.attrs or is_segment(node):
+        return False
+    return node.op not in CALL or not _bodies(node)
+
+
+def is_segment(node: Node) -> bool:
+    """Or an engine already."""
+    return SEGMENT_ATTR in node.attrs or ENGINE_ATTR in node.attrs
+
+
+def _needed_nodes(graph: Graph, outputs: Iterable[str] | None = None) -> set[Node]:
     if isinstance(graph, Function):
         return set(graph)
     model = graph.model
     fetched = [name for each in model.signatures.values() for name in each.outputs.values()] or graph.outputs
-    return set(ancestors(graph.value(name).node for name in fetched))
+    return set(ancestors(graph.value(name).node for name in (fetched if outputs is None else outputs)))
 
 
 def _bodies(node: Node) -> list[Function]:
     """The functions that a native node runs, where an engine could take part. XLA cannot call one."""
     model = node.graph.model
-    if is_marked(node) or (node.op not in FUNCTIONAL and node.op not in model.functions):
+    if (
+        is_marked(node)
+        or HOST_ATTR in node.attrs
+        or (node.op not in FUNCTIONAL and node.op not in model.functions)
+    ):
         return []
     bodies = [model.functions[name] for name in node.callees if name in model.functions]
     is_compiled = any(

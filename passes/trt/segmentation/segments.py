@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from passes.ir import Function, GraphpassError, Model, Node, Value
-from passes.ir.library import is_marked
+from passes.ir.library import SEGMENT_ATTR
 from passes.ir.splice import splice
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
@@ -19,11 +19,10 @@ from passes.trt.network.registry import require
 from passes.trt.segmentation.flops import flop_count
 from passes.trt.segmentation.grouping import placements
 from passes.trt.segmentation.outlining import Subgraph, extract_function, substitute
-from passes.trt.segmentation.search import find_subgraphs, native_nodes
+from passes.trt.segmentation.search import find_subgraphs, is_native_work, is_segment, running_nodes
 from passes.trt.segmentation.support import SupportChecker
 
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
-SEGMENT_ATTR = "_graphpass_segment"
 MIN_SIZE = 3
 _REASONS = "reasons to stay native"
 
@@ -114,13 +113,7 @@ class Segment:
         awaited = ancestors(source for call in calls for source in call.predecessors if source not in calls)
         if any(call in awaited for call in calls):
             raise GraphpassError(f"{refused}: other nodes run between them, so that would make a cycle")
-        precision = self.precision if self.precision == other.precision else None
-        infer_shapes(graph)
-        (merged,) = outline(model, [Subgraph.of(sorted(calls, key=graph.sorted_nodes().index))])
-        for inner in [node for node in merged.function if SEGMENT_ATTR in node.attrs]:
-            _inline(inner)
-        if precision is not None:
-            merged.precision = precision
+        (merged,) = merge_all(model, [sorted(calls, key=graph.sorted_nodes().index)])
         return merged
 
 
@@ -140,6 +133,20 @@ def outline(model: Model, subgraphs: Sequence[Subgraph]) -> list[Segment]:
     return made
 
 
+def merge_all(model: Model, groups: Sequence[Sequence[Node]]) -> list[Segment]:
+    """One segment for each group of sorted calls. It keeps a precision that they all have."""
+    for graph in dict.fromkeys(calls[0].graph for calls in groups):
+        infer_shapes(graph)
+    precisions = [{Segment(call).precision for call in calls} for calls in groups]
+    merged = outline(model, [Subgraph.of(calls) for calls in groups])
+    for segment, (precision, *others) in zip(merged, precisions):
+        for inner in [node for node in segment.function if SEGMENT_ATTR in node.attrs]:
+            _inline(inner)
+        if precision is not None and not others:
+            segment.precision = precision
+    return merged
+
+
 def _inline(call: Node) -> list[Node]:
     graph, name = call.graph, call.attr("f").name
     nodes = splice(call, graph.model.functions[name], set(), keeps_names=True)
@@ -153,14 +160,15 @@ def shares(model: Model) -> dict[Node, float]:
     """The part of the model's arithmetic in the call of each segment or engine."""
     for graph in model.graphs:
         infer_shapes(graph)
-    flops = {node: flop_count(node) for graph in model.graphs for node in graph if is_marked(node)}
-    total = sum(flops.values()) + sum(flop_count(node) for node in native_nodes(model) if not node.callees)
+    flops = {node: flop_count(node) for graph in model.graphs for node in graph if is_segment(node)}
+    native = (node for node in running_nodes(model) if is_native_work(node) and not node.callees)
+    total = sum(flops.values()) + sum(map(flop_count, native))
     return {call: count / max(total, 1) for call, count in flops.items()}
 
 
 def original_name(value: Value) -> str:
     """The name that a value of a segment's graph had before outlining."""
-    if not is_marked(value.node):
+    if not is_segment(value.node):
         return value.name
     return value.node.graph.model.functions[value.node.attr("f").name].results[value.index].name
 

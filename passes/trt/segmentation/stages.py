@@ -10,9 +10,12 @@ from passes.trt.segmentation.disjoint_sets import DisjointSets
 
 
 def group_by_stage(
-    predecessors: Sequence[Sequence[int]], colours: Sequence[Hashable | None]
+    predecessors: Sequence[Sequence[int]], colours: Sequence[Hashable | None], connected: bool = True
 ) -> list[list[int]]:
-    """Vertices are numbered in topological order. Those with no colour join no group."""
+    """Vertices are numbered in topological order. Those with no colour join no group.
+
+    Unless the groups must be `connected`, all the vertices of one stage and colour form one.
+    """
     vertices = range(len(colours))
     edges = [(source, vertex) for vertex in vertices for source in predecessors[vertex]]
     sets: DisjointSets[int] = DisjointSets()
@@ -40,4 +43,7 @@ def group_by_stage(
         if group[source] != group[target]:
             late[group[source]] = min(late[group[source]], late[group[target]] - cost(source, target))
     unite_neighbours([late[each] for each in group])
+    first: dict[Hashable, int] = {}
+    for vertex in () if connected else vertices:
+        sets.unite(vertex, first.setdefault((late[group[vertex]], colours[vertex]), vertex))
     return sets.groups(vertex for vertex in vertices if colours[vertex] is not None)

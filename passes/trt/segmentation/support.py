@@ -26,6 +26,7 @@ from passes.trt.network.translate import (
     translate_nodes,
 )
 from passes.trt.segmentation.disjoint_sets import DisjointSets
+from passes.trt.segmentation.host_checks import HOST_ATTR
 
 # Each shape that TensorRT infers costs time for every input, so further inputs of one form share a tensor.
 _MAX_DISTINCT_INPUTS = 32
@@ -95,6 +96,7 @@ class SupportChecker:
 
     def _check_without_tensorrt(self, node: Node) -> None:
         require(node.op != FED, "it can be fed")
+        require(HOST_ATTR not in node.attrs, "it belongs to a check that the host makes")
         require(not is_marked(node), "it is a segment already")
         model = node.graph.model
         require(model.endpoints.keys().isdisjoint(node.callees), "it calls an endpoint of the model")
