@@ -86,7 +86,8 @@ class RewriteCommand:
             terminal.say(f"wrote {self._output}")
         if (path := self._options.report) is not None:
             title = self.source.path.resolve().name
-            formats.write_file(path, REPORT_FORMATS[path.suffix.lower()](report, self.model, title))
+            text = REPORT_FORMATS[path.suffix.lower()](report, self.model, title)
+            formats.write_file(path, text, force=self._options.force)
             terminal.say(f"wrote {path}")
 
 

@@ -133,7 +133,7 @@ def test_an_assert_stays_outside_and_still_guards_the_engine():
             return block(x)
 
     graph = Traced(guarded, x=X)
-    model, report = convert(graph)
+    model, _ = convert(graph)
     assert "Assert" in model.graph.op_types()
     with pytest.raises(tf.errors.InvalidArgumentError):
         graph.run(model, x=X + 20)

@@ -5,6 +5,7 @@ from typing import Literal
 from passes.ir import GraphpassError, Model
 from passes.manager import Context, register_pass
 from passes.trt.conversion.report import ConversionSection
+from passes.trt.conversion.store_probes import keeping_first
 from passes.trt.precision.choices import TABLE, choices_of
 from passes.trt.precision.samples import open_samples
 from passes.trt.precision.table import CalibrationTable, check_table, read_table
@@ -37,7 +38,9 @@ def calibrate(
             measure,
         )  # Slow to import, and most conversions have no samples.
 
-        found = measure(model, open_samples(batches), method, percentile, context.progress)
+        found = measure(
+            model, keeping_first(model, open_samples(batches)), method, percentile, context.progress
+        )
     elif (found := model.metadata.get(TABLE) if table is None else read_table(table)) is not None:
         check_table(found, model)
     else:

@@ -13,6 +13,7 @@ from passes.ops.quantization import QUANTIZING_OPS
 from passes.trt.conversion.choose_precision import SAMPLES
 from passes.trt.conversion.pipeline import LATE_LOWERINGS, LOWERINGS, check_tftrt_precision
 from passes.trt.conversion.report import ConversionReport
+from passes.trt.conversion.store_probes import FIRST_SAMPLE
 from passes.trt.engines.shape_ranges import format_scenarios, read_scenarios
 from passes.trt.precision.choices import TABLE
 from passes.trt.precision.histogram import METHODS
@@ -43,6 +44,7 @@ def convert(
     emit: str = "engines",
     pipeline: str | Pipeline = "default",
     fusions: str | Pipeline = "engine",
+    self_check: bool | None = None,
     hooks: Sequence[Hook] = (),
     progress: Callable[[str], None] = lambda message: None,
 ) -> ConversionReport:
@@ -58,6 +60,9 @@ def convert(
     overflow 16 bits, and give INT8 its ranges by the `calibration` "max", "percentile" (the default, at
     `percentile` 99.99) or "entropy". The report's `table` can be saved, and given in their place. With
     `simulate`, the model gets no engines but rounds its products' operands to INT8 in plain TensorFlow.
+
+    `self_check` stores a probe with each engine, against which its plans are checked when they load. It is
+    taken from the first sample, or else made up. By default there is one only if there are samples.
     """
     precision, for_tftrt = precision.lower(), emit == "tftrt"
     _check_request(precision, emit, simulate, samples is not None or table is not None)
@@ -89,6 +94,9 @@ def convert(
             require_full=require_full,
             dry_run=dry_run,
         )
+    stores_probes = (samples is not None if self_check is None else self_check) and not (
+        simulate or for_tftrt or dry_run
+    )
     whole = Pipeline(
         *(name for name, _, is_needed in LOWERINGS if is_needed(model)),
         _step("declare-ranks", shapes=ranges) if ranges else "",
@@ -99,11 +107,12 @@ def convert(
         outline,
         _step("choose-precision", precision=precision, any_int8=simulate),
         last,
+        "store-probes" if stores_probes else "",
     )
     try:
         return ConversionReport.of(whole.run(model, hooks=[*hooks, Progress(progress)]))
     finally:
-        for key in (SAMPLES, TABLE):
+        for key in (SAMPLES, TABLE, FIRST_SAMPLE):
             model.metadata.pop(key, None)
 
 

@@ -42,7 +42,9 @@ def negligible_segments(model: Model, min_share: float) -> list[Segment]:
     for graph in model.graphs:
         infer_shapes(graph)
     runs, drops = Counter[Node](), Counter[Node]()
-    for outputs in [tuple(each.outputs.values()) for each in model.signatures.values()] or [model.graph.outputs]:
+    for outputs in [tuple(each.outputs.values()) for each in model.signatures.values()] or [
+        model.graph.outputs
+    ]:
         nodes = list(running_nodes(model, outputs))
         calls = list(filter(is_segment, nodes))
         runs.update(calls)
