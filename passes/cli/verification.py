@@ -13,9 +13,10 @@ from passes.cli.options import Comparing, Reading, Rewriting
 from passes.cli.source import InputModel, read_source
 from passes.ir import Array
 from passes.ir.copying import copy_model
-from passes.manager import Pipeline, Report
+from passes.manager import Pipeline, Report, syntax
 from passes.manager.reproducer import write_reproducer
 from passes.trt.engines.node import find_engines
+from passes.trt.precision.samples import SampleReader, open_samples
 from passes.verify.blame import find_blame
 from passes.verify.comparison import Comparison, Mismatch, with_paired_keys
 from passes.verify.lowering import lowered_native
@@ -55,7 +56,8 @@ class Verification:
             self.model.save(path)
             written = read_source(path, self._reading_back(path))
             written.model.signatures = self.model.signatures
-            comparison = comparing.compare_sources(original, written, self._comparing, self._feeds)
+            feeds = self._feeds or self._first_sample(passes)
+            comparison = comparing.compare_sources(original, written, self._comparing, feeds)
         comparing.print_comparison(comparison)
         if comparison.mismatch is not None and comparison.mismatch.cause is None:
             self._blame(passes, comparison.mismatch, comparison.is_lowered)
@@ -66,6 +68,19 @@ class Verification:
             raise typer.Exit(comparing.FAILED)
         if find_engines(self.model):
             self._store_probes(comparison)
+
+    def _first_sample(self, passes: Report) -> dict[str, Array]:
+        """A model that was calibrated is right only on inputs like its samples."""
+        for record in passes.passes:
+            if record.name.startswith("calibrate{"):
+                (call,) = syntax.parse(record.name)
+                if "samples" in call.options:
+                    sample = SampleReader(self._original).read(
+                        *next(open_samples(str(call.options["samples"])))
+                    )
+                    terminal.say(f"verifying on {sample.label}")
+                    return {value.name: array for value, array in sample.feeds.items()}
+        return {}
 
     def _store_probes(self, comparison: Comparison) -> None:
         from passes.trt.conversion.store_probes import add_probes  # It imports the converters.

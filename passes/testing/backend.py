@@ -10,7 +10,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Self
 
 from bindings import tensorrt
 from passes.testing.network import NetworkError, evaluate
@@ -34,10 +34,11 @@ class InterpreterBackend:
     identity = "the network interpreter"
     _deadline = math.inf
 
-    def __init__(self) -> None:
+    def __new__(cls, *_: Any, **__: Any) -> Self:
         # Not later in a callback. TensorRT's bindings keep the state of the thread that imports them,
         # and Python frees that of one of TensorFlow's threads when its callback returns.
         tensorrt.library()
+        return super().__new__(cls)
 
     def job(self) -> contextlib.AbstractContextManager[StreamScope]:
         return contextlib.nullcontext(HostScope())

@@ -53,7 +53,6 @@ class _TimeLimited(InterpreterBackend):
     needs_plans = False
 
     def __init__(self) -> None:
-        super().__init__()
         self._start = time.monotonic()
         self._deadline = self._start + _MAX_SECONDS
 
@@ -166,6 +165,8 @@ class _EngineRun:
                 cause = self._first_fault(paired) or "each engine agrees alone, but their rounding adds up"
             except GraphpassError as error:
                 cause = f"the engines are at fault, but could not be compared one by one: {error}"
+            if any(engine.settings.ranges for engine in self._engines):
+                comparison.note("INT8 suits only inputs like its samples: give such inputs with --feed")
             comparison.mismatch = dataclasses.replace(comparison.mismatch, cause=cause)
 
     def _first_fault(self, trial: Trial) -> str | None:

@@ -94,3 +94,14 @@ def test_the_backend_imports_tensorrt_before_any_callback():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert {"tensorrt", "tensorrt_rtx"} & set(modules.split())
+
+
+def test_a_calibrated_model_is_verified_on_its_first_sample(graphpass, graph_file):
+    random, weights = np.random.default_rng(0), np.tile(WEIGHTS[:1], (64, 1))
+    model = graph_file(lambda x: tf.nn.relu((x @ WEIGHTS) @ weights + 1e-4))
+    Path("samples").mkdir()
+    np.savez("samples/0.npz", x=random.normal(0, 1e-2, (16, 3)))
+    out = graphpass(
+        "trt", model, "-o", "out.pb", "--verify", "--precision", "int8", "--samples", "samples"
+    ).out
+    assert "verifying on samples/0.npz" in out and "verified: 1 output tensor" in out

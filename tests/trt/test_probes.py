@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,14 @@ def test_a_newer_probe_is_refused(monkeypatch):
         add_probes(model := chain("engine"), [{"x:0": batch(2)}])
     with pytest.raises(GraphpassError, match="version 2"):
         probes_of(model)
+
+
+def test_a_stored_probe_of_version_1_opens_whole():
+    (engine,) = find_engines(model := chain("engine"))
+    model.attachments["stored"] = (Path(__file__).parents[1] / "stored/probe_v1.npz").read_bytes
+    stored = probe.read_probe(engine.function, "stored")
+    assert [case.shapes for case in stored.cases] == [((1, 3),), ((5, 3),)]
+    for case in stored.cases:
+        y = scaled(*stored.inputs(case.shapes))
+        assert case.outputs[0].difference(y, Tolerance(0)) is None
+        assert case.outputs[0].difference(y + 1, Tolerance(0)) is not None
