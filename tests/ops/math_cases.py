@@ -25,7 +25,7 @@ def unary(d):
 @case(
     """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Inv IsFinite IsInf IsNan
     Log1p Reciprocal Rint Round Rsqrt Selu Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh Lgamma Digamma
-    Log PreventGradient Softmax LogSoftmax L2Loss"""
+    Log PreventGradient Softmax L2Loss"""
 )
 def float_unary(d):
     return [d.array(d.shape() if d.chance(0.8) else [67], FLOATS)]
@@ -43,6 +43,7 @@ def binary(d, dtypes=None):
 
 
 case("Atan2 DivNoNan MulNoNan RealDiv Xlogy Xdivy")(lambda d: binary(d, FLOATS))
+case("LogSoftmax")(lambda d: [d.array(d.shape(1), FLOATS) if d.chance() else d.floats(*d.sizes(2))])
 case("LeakyRelu")(lambda d: [d.array(None, FLOATS), {"alpha": d.one_of(0.2, -0.3, 1.7, 0.0)}])
 case("CheckNumerics")(lambda d: [d.array(None, FLOATS), {"message": "checked"}])
 case("Cast")(lambda d: [d.array(None, [*NUMBERS, bool]), {"DstT": tf.as_dtype(d.one_of(*NUMBERS, bool))}])
