@@ -26,6 +26,7 @@ from passes.ops.sizes import (
     add,
     broadcast_shapes,
     elements_of,
+    known_int,
     multiply,
     replaced,
     same_shape,
@@ -351,8 +352,19 @@ _ON_SIZES: dict[str, Callable[[Size, Size], Size]] = {
 }
 
 
+def _pinned_by_clip(node: Node) -> int | None:
+    """Of min(n, max(n, x)), which is how a bincount fixes its length."""
+    for bound, other in (node.inputs, node.inputs[::-1]):
+        if other.node.op == "Maximum" and (high := known_int(bound)) is not None and other.shape == ():
+            lows = (known_int(value) for value in other.node.inputs)
+            return high if any(low is not None and low >= high for low in lows) else None
+    return None
+
+
 @element_rule(*_ON_SIZES)
 def arithmetic_elements(node: Node) -> Elements:
+    if node.op == "Minimum" and (bound := _pinned_by_clip(node)) is not None:
+        return (bound,)
     # Zero times anything is known, but folding that would lose the errors of whatever computes it.
     if any(value.elements is None for value in node.inputs):
         return None

@@ -1,6 +1,8 @@
 """Fourier transforms as matrix products, since TensorRT has no such layer."""
 
+import functools
 import math
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +16,7 @@ _AXES = {"": 1, "2D": 2, "3D": 3}
 # A longer transform is split in two, because its matrix grows with the square of its length.
 _MAX_DIRECT, _MAX_PRIME = 512, 2048
 _MAX_FLOAT16 = 65504
+_LENGTH = "the length of the transform"
 
 
 @converter(
@@ -27,25 +30,31 @@ def transform(net: Net, node: Node, x: Operand, lengths: Operand | None = None) 
     axes = range(x.rank - _AXES[suffix], x.rank)
     require(axes.start >= 0, "the rank is too low")
     if lengths is None:
-        sizes = [x.static_size(axis, "the length of the transform") for axis in axes]
+        # A leading axis may be dynamic, as FNet's sequence is. A signal could be too long for one matrix.
+        sizes = [*net.sizes(Complex.of(x).real)[axes.start : -1], x.static_size(-1, _LENGTH)]
     else:
-        sizes = lengths.constant("the length of the transform").tolist()
-    require(len(sizes) == len(axes) and min(sizes) > 0, "the lengths are malformed")
-    last, half, sign = sizes[-1], sizes[-1] // 2 + 1, 1 if "I" in kind else -1
+        sizes = lengths.constant(_LENGTH).tolist()
+        require(len(sizes) == len(axes) and min(sizes) > 0, "the lengths are malformed")
+    last, sign = cast(int, sizes[-1]), 1 if "I" in kind else -1
+    z, half, total = Complex.of(x), last // 2 + 1, net.cast(net.vector([math.prod(sizes)]), np.float32)
 
-    z, read = Complex.of(x), [*sizes[:-1], half if kind == "IR" else last]
-    for axis, count in zip(axes, read):
-        require((x.shape[axis] or count) >= count, "the input is shorter than the transform")
-        z = z.apply(lambda part: net.slice_axis(part, axis, 0, count))  # noqa: B023
+    for axis, count in zip(axes, [*sizes[:-1], half if kind == "IR" else last]):
+        if isinstance(count, int):
+            require((x.shape[axis] or count) >= count, "the input is shorter than the transform")
+            z = z.apply(functools.partial(net.slice_axis, axis=axis, start=0, size=count))
     if kind != "IR":
         z = discrete_transform(z, last, half if kind == "R" else last, sign)
     for axis, size in zip(axes, sizes[:-1]):
-        z = _swapped(discrete_transform(_swapped(z, axis), size, size, sign), axis)
+        z = _swapped(z, axis)
+        if isinstance(size, int):
+            z = _swapped(discrete_transform(z, size, size, sign), axis)
+        else:
+            z = _swapped(z.times(_computed_roots(net, size, sign), precise_product), axis)
     if kind == "IR":
         # Each frequency but the first and Nyquist's also stands for its mirror image.
-        weights = net.constant(np.where(2 * np.arange(half) % last == 0, 1, 2) / math.prod(sizes), np.float32)
+        weights = net.constant(np.where(2 * np.arange(half) % last == 0, 1, 2), np.float32) / total
         return discrete_transform(z.apply(lambda part: part * weights), last, last, sign).real
-    return z.apply(lambda part: part / math.prod(sizes)) if kind == "I" else z
+    return z.apply(lambda part: part / total) if kind == "I" else z
 
 
 def _swapped(z: Complex, axis: int) -> Complex:
@@ -60,6 +69,13 @@ def _roots(net: Net, rows: int, columns: int, length: int, sign: int) -> Complex
     roots = np.exp(sign * 2j * np.pi * turns)
     # Exact zeros keep the phase of a real coefficient at 0 or pi.
     return Complex.of(net.constant(np.round(roots, 12) + 0))
+
+
+def _computed_roots(net: Net, length: Operand, sign: int) -> Complex:
+    steps = net.iota(length, np.int64)
+    products = net.expand_dims(steps, [1]) * steps
+    turns = net.cast(products - products // length * length, np.float32) / net.cast(length, np.float32)
+    return Complex(*(net.unary(name, turns * (sign * 2 * math.pi)) for name in ("COS", "SIN")))
 
 
 def discrete_transform(z: Complex, length: int, count: int, sign: int) -> Complex:
@@ -86,10 +102,23 @@ def precise_product(x: Operand, matrix: Operand) -> Operand:
 
     So each factor is split into a head that TF32 holds exactly, and the rest.
     """
-    net, weights = x.net, matrix.constant("the matrix")
+    net = x.net
     if x.rank == 1:
         return net.squeeze(precise_product(net.expand_dims(x, [0]), matrix), [0])
+    head, rest = _split(x)
+    matrix_head, matrix_rest = _split(matrix)
+    rows = [matrix_head, matrix, matrix_rest]
+    arrays = [each.array for each in rows if each.array is not None]
+    stacked = net.constant(np.concatenate(arrays)) if arrays else net.concat(rows, 0)
+    return net.matmul(net.concat([head, rest, head], -1), stacked)
+
+
+def _split(x: Operand) -> tuple[Operand, Operand]:
+    """float16 has as many digits as TF32."""
+    net = x.net
+    if x.array is not None:
+        rounded = x.array.astype(np.float16).astype(np.float32)
+        return net.constant(rounded), net.constant(x.array - rounded)
     clipped = net.binary("MAX", net.binary("MIN", x, _MAX_FLOAT16), -_MAX_FLOAT16)
-    head, weights_head = net.cast(net.cast(clipped, np.float16), np.float32), weights.astype(np.float16)
-    stacked = np.concatenate([weights_head, weights, weights - weights_head], dtype=np.float32)
-    return net.matmul(net.concat([head, x - head, head], -1), net.constant(stacked))
+    head = net.cast(net.cast(clipped, np.float16), np.float32)
+    return head, x - head

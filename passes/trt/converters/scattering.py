@@ -51,8 +51,8 @@ def segment_reduction(net: Net, node: Node, x: Operand, segments: Operand, count
 @converter("DenseBincount", "Bincount", dtypes=NUMBERS, arithmetic=Arithmetic.WIDE)
 def count_values(net: Net, node: Node, x: Operand, size: Operand, weights: Operand) -> Operand:
     """Keras's multi-hot and count encodings."""
-    bins = int(size.constant("the number of bins").item())
-    require(0 < bins <= _MAX_COMPARED, f"it has no bins, or over {_MAX_COMPARED}")
+    bins = net.as_size(size, 0, "the number of bins")
+    require(isinstance(bins, int) and 0 < bins <= _MAX_COMPARED, f"it may have over {_MAX_COMPARED} bins")
     require(node.op == "Bincount" or x.rank in (1, 2), "the input is neither a vector nor a matrix")
     has_weights, is_binary = 0 not in weights.shape, node.attr("binary_output", False)
     amounts = weights if has_weights and not is_binary else net.constant([1], weights.dtype)

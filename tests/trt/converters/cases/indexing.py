@@ -93,3 +93,11 @@ def running_product(d, op):
 @cases("Bucketize", count=2)
 def bucketed_integers(d, op):
     return raw(op, d.tensor(d.shape(), d.cycle(*INTEGERS)), [-2.5, 0.0, 1.0])
+
+
+@cases("DenseBincount", count=2)
+def multi_hot(d, op):
+    """The number of bins is computed, but clipped to one value."""
+    d.pipeline = "default"
+    x = d.tensor([d.size(), 3], "int32", low=0, high=5)
+    return tf.math.bincount(x, minlength=5, maxlength=5, dtype="float32", axis=-1, binary_output=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.trt.converters.draw import cases, raw
+from tests.trt.converters.draw import Dynamic, cases, raw
 
 
 def _complex(d, shape):
@@ -86,3 +86,9 @@ def spectrogram(d, op):
 def mel_cepstrum(d, op):
     power = d.tensor([1, d.size(), d.cycle(257, 129, 513)], low=0)
     return raw(op, power, 16000, d.cycle(4000, 7600), d.cycle(20, 0, 125), d.cycle(40, 10), 10)
+
+
+@cases("FFT2D", "IFFT2D", count=2)
+def mixed_tokens(d, op):
+    """FNet, on sequences of any length."""
+    return _parts(raw(op, _complex(d, [d.size(), Dynamic(3, 37), 4])))
