@@ -86,14 +86,19 @@ def open_session(
         yield session
 
 
+def run_on_loading(model: Model) -> Collection[Node]:
+    """The nodes that a SavedModel's loader runs once it has restored the variables."""
+    names = formats.origin_of(model).init_ops if is_saved_model(model) else ()
+    return ancestors(model.graph.node(name) for name in names if name in model.graph)
+
+
 def _needs_loader(model: Model) -> bool:
     """Whether loading it means more than giving each variable its value."""
     if not is_saved_model(model):
         return False
-    source, graph = formats.origin_of(model), model.graph
-    steps = ancestors(graph.node(name) for name in source.init_ops if name in graph)
+    source = formats.origin_of(model)
     is_plain = source.meta is not None and source.meta.saved is not None and not source.meta.assets
-    return not is_plain or any(node.op != "NoOp" for node in steps)
+    return not is_plain or any(node.op != "NoOp" for node in run_on_loading(model))
 
 
 def _initializers(model: Model, only_trained: bool) -> list[Node]:
@@ -125,7 +130,8 @@ class SessionVariables:
 
     def write(self, values: Mapping[str, Any]) -> None:
         if accessors := [self._accessor(name) for name in values]:
-            feeds = {feed: np.asarray(value) for (_, feed, _), value in zip(accessors, values.values())}
+            # Copies, since a variable may go on using the memory that it is fed.
+            feeds = {feed: np.array(value) for (_, feed, _), value in zip(accessors, values.values())}
             self._session.run([assignment for _, _, assignment in accessors], feeds)
 
     def _accessor(self, name: str) -> tuple[Any, Any, Any]:

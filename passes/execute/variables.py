@@ -11,7 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from passes.execute.loader import run_on_loading
 from passes.execute.schedule import Run
+from passes.formats.variables.uses import VARIABLE_OPS
 from passes.ir import Array, Model, Node
 from passes.ops.registry import Table, require
 
@@ -54,13 +56,15 @@ class Variables:
         self._shared: dict[str, Any] = {}
         self._ahead: Replica | None = None
         self._handles: dict[object, Handle] = {}
+        self._initialized = {_key(node) for node in run_on_loading(model) if node.op in VARIABLE_OPS}
 
     def handle(self, node: Node) -> Handle | None:
-        """Of a variable's node, unless the model stores no value for it."""
+        """Of a variable's node, unless it has no stored value or the model's loader may change that."""
         stored = self._model.variables.get(node.name)
         if node.graph is not self._model.graph or stored is None or not stored.is_readable:
             return None
-        key = node.attr("container"), node.attr("shared_name") or node.name
+        if (key := _key(node)) in self._initialized:
+            return None
         if key not in self._handles:
             self._handles[key] = Handle(node.name)
             self._values[node.name] = self._shared[node.name] = stored.array
@@ -100,6 +104,11 @@ class Variables:
             else:
                 turn.close()
             yield
+
+
+def _key(node: Node) -> object:
+    """Nodes of one container and shared name are one variable."""
+    return node.attr("container"), node.attr("shared_name") or node.name
 
 
 @reading("ReadVariableOp")

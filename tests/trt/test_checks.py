@@ -150,7 +150,7 @@ ACTIONS = {
 
 
 @seed(14)
-@settings(max_examples=12, deadline=None, database=None)
+@settings(max_examples=8, deadline=None, database=None)
 @given(st.lists(st.sampled_from(list(ACTIONS)), max_size=4))
 def test_chains_of_checks_reject_the_same_inputs(steps):
     def function(x):

@@ -9,10 +9,10 @@ from passes.ops import infer_shapes
 from passes.trt.segmentation import check_forms
 from passes.trt.segmentation.check_forms import NOT_KEPT, constant, wait_at_exit
 from passes.trt.segmentation.host_checks import (
+    BESIDE_ATTR,
     HOST_ATTR,
     LARGE_INPUTS,
     RESULTS,
-    SIZES,
     SMALL_INPUTS,
     InputCones,
 )
@@ -105,6 +105,9 @@ def _defer(graph: Graph, context: Context) -> None:
     for checks in groups.values():
         origin = origins[checks[0]]
         stand_in = cones.outline(checks, origin) if origin <= SMALL_INPUTS else checks[0]
+        # An engine could fail on bad sizes, with a worse message.
+        if origin == SMALL_INPUTS and all(map(_is_result_or_check, waiters[checks[0]])):
+            stand_in.set_attr(BESIDE_ATTR, True)
         for check in checks:
             _release(check, origin, stand_in, origins)
             for node in waiters[check]:
@@ -136,8 +139,7 @@ def _find_waiters(graph: Graph, cones: InputCones) -> tuple[dict[Node, int], dic
         is_free = is_pure(node) or node.op in _SOURCES
         if not (is_free or is_check) or not after_effects.isdisjoint(sources):
             after_effects.add(node)
-        # A loop may never end on values that a check would have stopped.
-        must_wait = not is_free or bool(checks and node.op in WHILE and not check_forms.is_bounded(node))
+        must_wait = bool(checks) and not (node.op in _SOURCES or _may_run_unchecked(node))
         for check in checks if must_wait or node.is_pinned else ():
             waiters[check].append(node)
         if is_check:
@@ -151,6 +153,15 @@ def _find_waiters(graph: Graph, cones: InputCones) -> tuple[dict[Node, int], dic
     return origins, waiters
 
 
+def _may_run_unchecked(node: Node) -> bool:
+    """A loop may never end on values that a check would have stopped."""
+    return is_pure(node) and (node.op not in WHILE or check_forms.is_bounded(node))
+
+
+def _is_result_or_check(node: Node) -> bool:
+    return node.op in (RETVAL, CONTROL_RET, "Assert") or _may_run_unchecked(node)
+
+
 def _release(check: Node, origin: int, stand_in: Node, origins: dict[Node, int]) -> None:
     """Takes away the control edges that leave the check."""
     graph, condition = check.graph, check.inputs[0]
@@ -158,7 +169,7 @@ def _release(check: Node, origin: int, stand_in: Node, origins: dict[Node, int])
         user.remove_control_input(check)
         if user in origins or user.op == CONTROL_RET:
             continue
-        if origin == SIZES:  # An engine could fail on those sizes with a worse message.
+        if origin <= SMALL_INPUTS:  # This edge leaves no engine, so it cuts none.
             user.add_control_input(stand_in)
         # The edge makes the user as dead as the check, or joins the condition to the user's segment.
         elif guard_of(check).conditional or origin == LARGE_INPUTS:
@@ -172,7 +183,7 @@ def _wait(node: Node, checks: list[Node]) -> None:
         node.set_input(
             0, graph.add("Identity", node.inputs, attrs, name="checked", control_inputs=checks).output
         )
-    elif node.is_pinned and is_pure(node) and (node.op not in WHILE or check_forms.is_bounded(node)):
+    elif node.is_pinned and _may_run_unchecked(node):
         wait_at_exit(node, checks, {HOST_ATTR: True})
     else:
         for check in checks:

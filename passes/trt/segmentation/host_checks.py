@@ -12,6 +12,8 @@ from passes.trt.segmentation.check_forms import NOT_KEPT, add_assert, constant
 
 # On a node that must stay out of engines, and on a call whose function must.
 HOST_ATTR = "_graphpass_host"
+# On a call of checks that only results must wait for, so that serving may make them while the engines run.
+BESIDE_ATTR = "_graphpass_beside"
 
 # What a value is computed from, from the cheapest to the dearest.
 SIZES, SMALL_INPUTS, LARGE_INPUTS, RESULTS = range(4)

@@ -42,7 +42,9 @@ class HostStep:
         try:
             return self.function(self.node, run, *inputs)
         except _DECLINING as error:
-            raise HostOpDeclined(f"node {self.node.name!r} cannot run without TensorFlow: {error}") from error
+            raise HostOpDeclined(
+                f"node {self.node.name!r} ({self.node.op}) has no answer outside TensorFlow: {error}"
+            ) from error
 
 
 def host_step(node: Node) -> Step:

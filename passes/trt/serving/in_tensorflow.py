@@ -1,6 +1,5 @@
 """A model loaded into stock TensorFlow, with its engines and plugins called through Python."""
 
-import contextlib
 import functools
 import threading
 from collections import deque
@@ -30,7 +29,6 @@ from passes.trt.serving.statistics import Fallback, FallbackError
 
 Function = Callable[..., list[Array]]
 
-_NO_TURN = contextlib.nullcontext()
 _MOST_ERRORS_KEPT = 64
 _RESTORE = ", which is TF-TRT's and has to go through `graphpass trt` first"
 
@@ -106,8 +104,12 @@ class InTensorFlow:
 
         def run(arrays: Sequence[Array], is_nested: bool = False) -> list[Array]:
             try:
-                with variables.lent_to(replica, is_updating) if has_variables else _NO_TURN:
+                if not has_variables:
                     return [as_array(each) for each in call(arrays, is_nested)]
+                # A Session lets a variable share memory with what is fed or fetched.
+                with variables.lent_to(replica, is_updating):
+                    fed = [np.array(each) for each in arrays] if is_updating else arrays
+                    return [np.array(as_array(each)) for each in call(fed, is_nested)]
             except failures as error:
                 message = str(getattr(error, "message", error))
                 # What a callback raised reaches here only as text.

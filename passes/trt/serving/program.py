@@ -1,6 +1,7 @@
 """A signature, or part of one, as a schedule of engines, plugins and host steps: no TensorFlow."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.runtime import DeviceArray, EngineError
 from passes.trt.runtime.arrays import Shape
+from passes.trt.segmentation.host_checks import BESIDE_ATTR, HOST_ATTR
 from passes.trt.serving.backend import HostScope, StreamScope
 from passes.trt.serving.cache import EngineCache, Services
 from passes.trt.serving.host_steps import SHAPE_OPS, CheckError, HostStep, host_step
@@ -39,8 +41,9 @@ from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback
 Accelerated = Mapping[Node, EngineCache | PluginNode]
 
 _MOST_SHAPES_REMEMBERED = 4096
-# In units of one small NumPy kernel: a call of TensorFlow, and a guess at the trips of a loop.
-_COST_OF_TENSORFLOW, _TRIPS = 32, 8
+# In units of one small NumPy kernel: what TensorFlow must save to be worth loading, and what it adds to each
+# call of an engine. A loop's trips are a guess.
+_COST_OF_TENSORFLOW, _COST_OF_CALLBACK, _TRIPS = 48, 24, 8
 _SLOW_IN_NUMPY = frozenset({*traits.CONVOLUTION, *traits.TRANSPOSED_CONVOLUTION})
 
 
@@ -138,7 +141,7 @@ class Program(Scheduler):
         self._uses_device = self._reads_state = self._updates_state = False
         # The values that may be TensorFlow 1 references to variables.
         self._references: set[Value] = set()
-        self._host_cost, self._trips = 0, 1
+        self._host_cost, self._trips = 0.0, 1
         nodes = self._engines_first(nodes_for(graph, feeds, fetches)) if members is None else members
         self._schedule = schedule = self.schedule(feeds, fetches, nodes)
         results, fresh = schedule.results, _fresh_slots(schedule)
@@ -155,10 +158,13 @@ class Program(Scheduler):
         return self._engines_first(super().nodes_of(function))
 
     def _engines_first(self, nodes: list[Node]) -> list[Node]:
-        """Host work that no engine waits for, such as a check, then overlaps the GPU's."""
+        """Then the checks, then the other host work that no engine waits for, all overlapping the GPU's."""
+        checks = ancestors(node for node in nodes if node.op == "Assert" or HOST_ATTR in node.attrs)
         on_device = [node for node in nodes if node in self._accelerated or (node.callees and node.outputs)]
-        awaited = ancestors(on_device)
-        return sorted(nodes, key=lambda node: node not in awaited)
+        awaited = ancestors(on_device if self._services else (), stop_at=lambda x: BESIDE_ATTR in x.attrs)
+        return sorted(
+            nodes, key=lambda node: (node not in awaited, node not in awaited and node not in checks)
+        )
 
     def override(self, node: Node, path: CallPath) -> Step | None:
         if node.op in VARIABLE_OPS:
@@ -179,7 +185,7 @@ class Program(Scheduler):
 
     def _variable(self, node: Node) -> Step:
         if self._state is None or (handle := self._state.handle(node)) is None:
-            raise NeedsTensorFlow(f"the model stores no value for variable {node.name!r}")
+            raise NeedsTensorFlow(f"only TensorFlow can initialize variable {node.name!r}")
         self._reads_state = True
         self._references.update(value for value in node.outputs if value.is_ref)
         return lambda run, inputs: [handle]
@@ -193,6 +199,7 @@ class Program(Scheduler):
         if runner is None:
             return None
         self._uses_device = True
+        self._host_cost -= self._trips * _COST_OF_CALLBACK
         return _EngineStep(runner) if isinstance(runner, EngineCache) else _PluginStep(runner, services)
 
     def control_step(self, node: Node) -> Step:
@@ -203,7 +210,7 @@ class Program(Scheduler):
 
     def kernel(self, node: Node, path: CallPath) -> Step:
         self._updates_state |= node.op in variables.updating
-        self._host_cost += self._trips * (_COST_OF_TENSORFLOW + 1 if node.op in _SLOW_IN_NUMPY else 1)
+        self._host_cost += math.inf if node.op in _SLOW_IN_NUMPY else self._trips
         return host_step(node)
 
     def finish(self, schedule: Schedule) -> None:

@@ -79,6 +79,8 @@ class ServedSignature:
         else:
             if not (self._has_tensorflow and program.is_slower_than_tensorflow):
                 self._program = program
+            elif len(graph.model.signatures) <= 1:
+                in_tensorflow.function(key)  # So that the first call does not wait for it.
 
     def __repr__(self) -> str:
         return f"<signature {self.key}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
@@ -104,6 +106,7 @@ class ServedSignature:
         """`is_nested` says that a TensorFlow op is calling."""
         arrays = [port.checked(value) for port, value in zip(self._ports.values(), inputs)]
         on_device = not _ON_HOST.issuperset(map(type, arrays))
+        declined = None
         if (program := self._program) is not None:
             try:
                 return program(arrays, on_device)
@@ -116,13 +119,17 @@ class ServedSignature:
             except HostOpDeclined as reason:
                 if not self._has_tensorflow:
                     raise FallbackError(str(reason)) from reason
+                declined = str(reason)
         elif not self._has_tensorflow:
             raise GraphpassError(
                 f"signature {self.key!r} needs TensorFlow, as {self.needs_tensorflow}: {_INSTALL_TENSORFLOW}"
             )
         # TensorFlow retries an engine that could not run, counts the fallback and runs the native function.
         function = self._in_tensorflow.function(self.key)
-        return self._on_host(functools.partial(function, is_nested=is_nested), arrays, on_device)
+        results = self._on_host(functools.partial(function, is_nested=is_nested), arrays, on_device)
+        if declined is not None:  # The inputs were good, so it is the kernel that falls short.
+            self._program, self.needs_tensorflow = None, declined
+        return results
 
     def _by_key(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         if positional:
