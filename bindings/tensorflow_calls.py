@@ -1,6 +1,7 @@
 """What serving needs to know of a TensorFlow that its caller may be using."""
 
 import contextlib
+import copy
 import importlib
 import sys
 import time
@@ -65,7 +66,8 @@ class SessionCall:
         if len(seconds := pooled if on_pool else inline) < _TRIALS:
             seconds.append(time.perf_counter() - start)
         values = [*fed, *fetched]
-        return [values[at] if at >= len(fed) else values[at].copy() for at in self._results]
+        # What is fetched in this way may share memory with a feed, a constant or a variable.
+        return [copy.copy(values[at]) for at in self._results]
 
     def _callable(self, on_pool: bool) -> Any:
         if on_pool not in self._callables:

@@ -106,10 +106,10 @@ class InTensorFlow:
             try:
                 if not has_variables:
                     return [as_array(each) for each in call(arrays, is_nested)]
-                # A Session lets a variable share memory with what is fed or fetched.
                 with variables.lent_to(replica, is_updating):
+                    # A variable may go on using the memory that it is fed.
                     fed = [np.array(each) for each in arrays] if is_updating else arrays
-                    return [np.array(as_array(each)) for each in call(fed, is_nested)]
+                    return [as_array(each) for each in call(fed, is_nested)]
             except failures as error:
                 message = str(getattr(error, "message", error))
                 # What a callback raised reaches here only as text.

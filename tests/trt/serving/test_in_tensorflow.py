@@ -66,7 +66,9 @@ def quick_builds(monkeypatch):
 
 
 def serve(model, **options):
-    served = passes.trt.load(model, **{"backend": InterpreterBackend(), **options})
+    if "backend" not in options:
+        options["backend"] = InterpreterBackend()
+    served = passes.trt.load(model, **options)
     return served, served.signatures["serving_default"]
 
 

@@ -278,3 +278,13 @@ def test_views_stay_on_the_device_and_a_check_shares_the_wait_for_the_results(mo
     assert waits[0] == waits[1] > 0
     with pytest.raises(GraphpassError, match="told you"):
         signature(X * np.inf)
+
+
+def test_results_from_tensorflow_are_the_callers_own():
+    graph = Traced(lambda x: (tf.constant(X), tf.reshape(x, [-1]), tf.strings.as_string(x)), x=X)
+    signature = serve(graph.load()).signatures["serving_default"]
+    for given in [X.copy() for _ in range(4)]:
+        outputs = signature(given)
+        assert_array_equal(outputs["out0"], X)
+        outputs["out0"][...] = outputs["out1"][...] = 0
+        assert_array_equal(given, X)
