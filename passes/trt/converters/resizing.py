@@ -4,6 +4,7 @@ import numpy as np
 
 from passes.ir import DType, Node
 from passes.ir.shape import quotient
+from passes.ops.families.resampling import nearest_pixels
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size, channels_first
 from passes.trt.network.registry import FLOATS, NUMBERS, Arithmetic, converter, require
@@ -15,7 +16,7 @@ _MAX_EXACT_FACTOR = 32
 
 @converter("ResizeBilinear", dtypes=(*NUMBERS, DType.UINT8))
 def bilinear(net: Net, node: Node, x: Operand, size: Operand) -> Operand:
-    sizes = _new_sizes(net, node, x, size)
+    sizes = new_sizes(net, node, x, size)
     if node.inputs[0].dtype is not DType.FLOAT32:
         x = net.cast(x, np.float32)
     halves = "HALF_PIXEL" if node.attr("half_pixel_centers") else "ASYMMETRIC"
@@ -24,7 +25,7 @@ def bilinear(net: Net, node: Node, x: Operand, size: Operand) -> Operand:
 
 @converter("ResizeNearestNeighbor", dtypes=(*NUMBERS, DType.UINT8), arithmetic=Arithmetic.NONE)
 def nearest(net: Net, node: Node, x: Operand, size: Operand) -> Operand:
-    sizes = _new_sizes(net, node, x, size)
+    sizes = new_sizes(net, node, x, size)
     if _only_repeats(node):
         # No coordinate of this mode is halfway between two pixels, so TensorRT's rounding cannot matter.
         return _resize(net, x, sizes, "NEAREST", "HALF_PIXEL")
@@ -33,12 +34,16 @@ def nearest(net: Net, node: Node, x: Operand, size: Operand) -> Operand:
     return x
 
 
-def _new_sizes(net: Net, node: Node, x: Operand, size: Operand) -> list[Size]:
+def new_sizes(net: Net, node: Node, x: Operand, size: Operand) -> list[Size]:
     require(x.rank == 4 and size.shape == (2,), "the input is not a batch of images")
-    require(not (node.attr("align_corners") and node.attr("half_pixel_centers")), "its modes conflict")
+    require(
+        not (node.attr("align_corners", False) and node.attr("half_pixel_centers", False)),
+        "its modes conflict",
+    )
     sizes = net.as_sizes(size, "the size")
     require(all(each > 0 for each in sizes if isinstance(each, int)), "the size is not positive")
-    return sizes
+    # TensorRT builds a resize only if it can prove that.
+    return [net.maximum(each, 1) for each in sizes]
 
 
 def _only_repeats(node: Node) -> bool:
@@ -53,11 +58,7 @@ def _nearest_pixels(net: Net, node: Node, old: Size, new: Size) -> Operand:
     """The pixel that each new one copies, by the same float32 arithmetic as TensorFlow's."""
     if not (isinstance(old, int) and isinstance(new, int)):
         return _nearest_pixels_at_run_time(net, node, old, new)
-    aligns = node.attr("align_corners")
-    corners = int(aligns and new > 1)
-    scale = np.float32(old - corners) / np.float32(new - corners)
-    at = (np.arange(new, dtype=np.float32) + np.float32(node.attr("half_pixel_centers") / 2)) * scale
-    return net.constant(np.minimum(np.floor(at.astype(np.float64) + aligns / 2), old - 1), np.int32)
+    return net.constant(nearest_pixels(node, old, new))
 
 
 def _nearest_pixels_at_run_time(net: Net, node: Node, old: Size, new: Size) -> Operand:

@@ -18,6 +18,7 @@ from passes.ir.semantics import ARG, WHILE
 from passes.manager.patterns import Captures, Const, Either, Op
 from passes.ops import CannotEvaluate
 from passes.ops.registry import require
+from passes.ops.reproducibility import is_demanded
 from passes.ops.sizes import array_of, known_array, known_int, with_rank
 from passes.trt.plugins.plugin import KERNEL_ATTR
 from passes.trt.plugins.tiled_suppression import LARGEST_TILE, NAME, TILE_ATTR, suppress_tile
@@ -72,11 +73,15 @@ def outline_tiled_suppression(model: Model) -> list[Node]:
     ]
     calls = []
     for loop in loops:
+        # The usual kernels refuse long sums, which may round otherwise than TensorFlow's.
+        token = is_demanded.set(False)
         try:
             match = _match(loop)
             _probe(match)
         except (CannotEvaluate, GraphpassError):
             continue
+        finally:
+            is_demanded.reset(token)
         calls.append(_outline(match))
     return calls
 
@@ -161,13 +166,6 @@ def _covers_all_boxes(tail: Captures, tiles: Value, tile: int) -> bool:
 
 class _InNumpy(Scheduler):
     def kernel(self, node: Node, path: CallPath) -> Step:
-        # The usual kernels refuse what may differ from TensorFlow in the last bit or the sign of a zero.
-        if node.op in ("Maximum", "Minimum"):
-            return lambda run, inputs: [getattr(np, node.op.lower())(*inputs)]
-        if node.op in ("Max", "Sum") and not node.attr("keep_dims"):
-            return lambda run, x: [getattr(np, node.op.lower())(x[0], tuple(x[1].flat)).astype(x[0].dtype)]
-        if node.op == "GatherV2" and node.attr("batch_dims") == 1:
-            return lambda run, x: [np.stack([a.take(b, int(x[2]) - 1) for a, b in zip(x[0], x[1])])]
         return lambda run, inputs: ops.evaluate(node, inputs)
 
 
@@ -220,6 +218,7 @@ def _probe_boxes(batch: int, count: int, tile: int, threshold: float) -> Array:
     corners *= rng.choice([1, 1e-4], (batch, count, 1), p=[0.8, 0.2])
     corners[:, [0, min(1, count - 1), tile % count]] = [0, 2, threshold, 3]
     corners[:, 0] = [0, 2, 1, 3]
+    corners[:, 2:4] = [0, -2e-5, 1e-5, -1e-5]  # Equal, but kept apart by the epsilon in the union.
     return np.asarray(corners, np.float32)
 
 
