@@ -7,6 +7,8 @@ Unless it says otherwise, call a method inside `with device:`.
 import contextlib
 import ctypes
 import functools
+import importlib.metadata
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +23,9 @@ LEGACY_STREAM = 1
 _POOL_BYTES_KEPT = 1 << 30
 _NON_BLOCKING_STREAM = 1
 _EVENT_WITHOUT_TIMING = 2
+_CUDA_13 = 13000
+_CUDA_13_WHEELS = {"tensorrt-rtx-cu13-libs": "rtx-cu12", "tensorrt-cu13-libs": "trt-cu12"}
+FORKED = "CUDA does not survive a fork: load the model in the worker, or start workers with 'spawn'"
 
 
 class CudaError(RuntimeError):
@@ -28,7 +33,7 @@ class CudaError(RuntimeError):
 
 
 class NoDeviceError(CudaError):
-    """This machine has no driver, or no such GPU."""
+    """This process cannot use the GPU: there is none, its driver is too old, or it is full or taken."""
 
 
 @functools.cache
@@ -51,12 +56,23 @@ def check(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
+def _require_driver_for_wheels(version: int) -> None:
+    if version >= _CUDA_13:
+        return
+    for wheel, extra in _CUDA_13_WHEELS.items():
+        if any(True for _ in importlib.metadata.distributions(name=wheel)):
+            raise NoDeviceError(
+                f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, but {wheel} "
+                f"needs r580 or later: upgrade it, or in a new environment pip install 'graphpass[{extra}]'"
+            )
+
+
 class Device:
     """One GPU. `with device:` makes it current on this thread, and restores what was."""
 
     def __init__(self, ordinal: int) -> None:
         cu = self.api = driver()
-        count = check(cu.cuDeviceGetCount())
+        count = self._gpu_count = check(cu.cuDeviceGetCount())
         if not 0 <= ordinal < count:
             raise NoDeviceError(f"no GPU {ordinal}: this machine has {count}")
         handle = check(cu.cuDeviceGet(ordinal))
@@ -68,9 +84,17 @@ class Device:
             check(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)),
         )
         self.driver_version: int = check(cu.cuDriverGetVersion())
-        self._context = check(cu.cuDevicePrimaryCtxRetain(handle))
-        with self:
-            self.pool = self._create_pool()
+        _require_driver_for_wheels(self.driver_version)
+        self.total_bytes: int = check(cu.cuDeviceTotalMem(handle))
+        self.is_forked = False
+        try:
+            self._context = check(cu.cuDevicePrimaryCtxRetain(handle))
+            with self:
+                self.pool = self._create_pool()
+        except CudaError as error:
+            raise NoDeviceError(f"GPU {ordinal} is full, or held by another process: {error}") from error
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=functools.partial(setattr, self, "is_forked", True))
 
     def _create_pool(self) -> Any:
         # The default pool is shared with other libraries, and empties itself at each synchronization.
@@ -85,6 +109,8 @@ class Device:
         return pool
 
     def __enter__(self) -> None:
+        if self.is_forked:
+            raise NoDeviceError(FORKED)
         check(self.api.cuCtxPushCurrent(self._context))
 
     def __exit__(self, *exception: object) -> None:
@@ -95,13 +121,21 @@ class Device:
         status, free, total = self.api.cuMemGetInfo()
         return int(check((status, total - free)))
 
+    def ordinal_of(self, address: int) -> int:
+        """The GPU that holds a device address."""
+        if self._gpu_count == 1 or not address:
+            return self.ordinal
+        attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(check(self.api.cuPointerGetAttribute(attribute, address)))
+
     def release_with(self, owner: object, release: Callable[[Any], object], handle: Any) -> None:
         """Calls `release(handle)` once `owner` is collected. At exit the driver frees everything."""
         weakref.finalize(owner, self._release, release, handle).atexit = False
 
     def _release(self, release: Callable[[Any], object], handle: Any) -> None:
-        with self:
-            release(handle)
+        if not self.is_forked:
+            with self:
+                release(handle)
 
 
 @functools.cache
@@ -119,11 +153,15 @@ class Buffer:
 
 
 class PinnedBuffer:
-    """Page-locked host memory. `bytes` is a view of it, valid while this object lives."""
+    """Page-locked host memory. `bytes` is a view of it, valid while this object lives.
+
+    `numpy.asarray` gives a view that keeps it alive.
+    """
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.address = int(check(device.api.cuMemHostAlloc(nbytes, 0)))
         self.bytes = np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(self.address)), np.uint8)
+        self.__array_interface__ = self.bytes.__array_interface__
         device.release_with(self, device.api.cuMemFreeHost, self.address)
 
 
@@ -194,6 +232,10 @@ class Stream:
         """Enqueues a copy between device or pinned addresses."""
         if nbytes:
             check(self._api.cuMemcpyAsync(target, source, nbytes, self._stream))
+
+    def copy_from_any_thread(self, target: int, source: int, nbytes: int) -> None:
+        with self.device:
+            self.copy(target, source, nbytes)
 
     def launch(self, graph: Graph) -> None:
         check(self._api.cuGraphLaunch(graph.executable, self._stream))

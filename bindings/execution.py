@@ -1,6 +1,7 @@
 """Loading a TensorRT plan and enqueueing it. Use everything here inside `with device:`."""
 
 import functools
+import re
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ Shape = tuple[int, ...]
 
 _HOPPER = (9, 0)
 _HOPPER_RELEASE = "1.4.0.76"
+_OUT_OF_MEMORY = re.compile("out.?of.?memory", re.IGNORECASE)
+_FIRST_SCRATCH_BYTES = 256 << 20
 _loading = threading.Lock()
 
 
@@ -48,7 +51,7 @@ def _runtime(device: cuda.Device) -> Any:
     try:
         return tensorrt.library().Runtime(tensorrt.logger())
     except (TypeError, RuntimeError) as error:
-        raise PlanError(_load_failure(device)) from error
+        raise _load_error(device) from error
 
 
 def _caller_allocates() -> Any:
@@ -64,8 +67,14 @@ def _load_failure(device: cuda.Device) -> str:
     return message
 
 
+def _load_error(device: cuda.Device) -> ExecutionError:
+    """A full GPU is no fault of the plan, and building it again would not help."""
+    message = _load_failure(device)
+    return (ExecutionError if _OUT_OF_MEMORY.search(message) else PlanError)(message)
+
+
 class LoadedPlan:
-    """An `ICudaEngine`. Its contexts share one scratch buffer, so they must share one stream.
+    """An `ICudaEngine`. Its contexts share its weights and compiled kernels, and can run at the same time.
 
     `kernels` is what `compiled_kernels` gave earlier. TensorRT ignores it if it does not fit.
     """
@@ -74,10 +83,11 @@ class LoadedPlan:
         trt = tensorrt.library()
         tensorrt.take_errors()
         self.device = device
+        self.weight_bytes = memoryview(plan).nbytes  # Nearly all of a plan is weights.
         with _loading:
             engine = _runtime(device).deserialize_cuda_engine(plan)
         if engine is None:
-            raise PlanError(_load_failure(device))
+            raise _load_error(device)
         # Attributes are destroyed in this order, which is the one that TensorRT needs.
         self._configs: dict[bool, Any] = {}
         self._kernels: Any = None
@@ -89,8 +99,6 @@ class LoadedPlan:
             tuple(self._range(port, index) for port in self.inputs)
             for index in range(engine.num_optimization_profiles)
         )
-        self._scratch_bytes = engine.device_memory_size_v2
-        self._scratch = cuda.Buffer(device, self._scratch_bytes)
         if tensorrt.is_rtx():
             self._configure_compilation(kernels)
 
@@ -132,22 +140,34 @@ class LoadedPlan:
         """
         context = self._engine.create_execution_context(self._configs.get(specialized, _caller_allocates()))
         if context is None:
-            raise PlanError(_load_failure(self.device))
+            raise _load_error(self.device)
         if profile and not context.set_optimization_profile_async(profile, stream.handle):
             raise ExecutionError(_errors(f"TensorRT refused profile {profile}"))
-        context.set_device_memory(self._scratch.address, self._scratch_bytes)
-        return Context(self, context)
+        return Context(
+            self, context, self._engine.get_device_memory_size_for_profile_v2(profile), specialized
+        )
 
 
 class Context:
-    """An `IExecutionContext`, for one thread at a time. Keep it until its work is done."""
+    """An `IExecutionContext`, for one thread at a time. Keep it until its work is done.
 
-    def __init__(self, plan: LoadedPlan, context: Any) -> None:
+    The largest shapes of a wide range can need gigabytes of scratch memory, so that grows on demand.
+    """
+
+    def __init__(self, plan: LoadedPlan, context: Any, most_scratch_bytes: int, specialized: bool) -> None:
         self._context = context
         self._plan = plan
+        self._most_scratch_bytes = most_scratch_bytes
+        self._allocate_scratch(0 if specialized else _FIRST_SCRATCH_BYTES)
         self._names = [port.name for port in (*plan.inputs, *plan.outputs)]
         self._input_shapes: tuple[Shape, ...] | None = None
         self._output_shapes: list[Shape] = []
+
+    def _allocate_scratch(self, nbytes: int) -> None:
+        nbytes = min(nbytes, self._most_scratch_bytes)
+        # Freeing the old buffer waits for the work that uses it.
+        self._scratch, self.scratch_bytes = cuda.Buffer(self._plan.device, nbytes), nbytes
+        self._context.set_device_memory(self._scratch.address, nbytes)
 
     def set_shapes(self, shapes: tuple[Shape, ...]) -> list[Shape]:
         """Sets the shapes of the inputs, and gives those of the outputs."""
@@ -158,6 +178,10 @@ class Context:
                 if -1 in port.shape and not self._context.set_input_shape(port.name, shape):
                     raise ExecutionError(_errors(f"TensorRT refused shape {shape} for {port.name!r}"))
             self._output_shapes = [self._output_shape(port) for port in self._plan.outputs]
+            if self.scratch_bytes < self._most_scratch_bytes:
+                needed = self._context.update_device_memory_size_for_shapes()
+                if needed > self.scratch_bytes:
+                    self._allocate_scratch(max(needed, 2 * self.scratch_bytes))
             self._input_shapes = shapes
         return self._output_shapes
 

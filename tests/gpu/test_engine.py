@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -33,7 +34,7 @@ def check(engine, x, given=None):
 
 
 @pytest.mark.parametrize("size", [0, 1, 64, 65, LARGE + 1])
-def test_each_profile_before_and_after_capture(engine, size):
+def test_each_profile(engine, size):
     for seed in range(5):
         check(engine, batch(size, seed))
 
@@ -57,8 +58,8 @@ def test_later_calls_leave_results_alone(engine):
         assert_array_equal(np.asarray(result), dense(x))
 
 
-def test_inputs_read_in_place_may_change_and_move(engine):
-    cupy = pytest.importorskip("cupy")
+def test_inputs_read_in_place_may_change_and_move():
+    cupy, engine = pytest.importorskip("cupy"), Engine(dense_plan(size=LARGE))
     buffers = [cupy.empty((LARGE, WIDTH), np.float32) for _ in range(2)]
     for seed, which in enumerate([0] * 8 + [1] * 9 + [0, 1] * 2):
         buffers[which].set(x := batch(LARGE, seed))
@@ -91,6 +92,24 @@ def test_pytorch_tensors_in_and_out(engine):
     check(engine, x[:8], misaligned)
     with pytest.raises(GraphpassError, match="contiguous"):
         engine(tensor[::2])
+
+
+def test_dlpack_in_and_out(engine):
+    torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
+    x = batch(9)
+    for source in (torch.as_tensor(x, device="cuda"), cupy.asarray(x)):
+        only_dlpack = SimpleNamespace(
+            __dlpack__=source.__dlpack__, __dlpack_device__=source.__dlpack_device__
+        )
+        first, second = check(engine, x, only_dlpack)
+        views = torch.from_dlpack(first), cupy.from_dlpack(second)
+        assert (views[0].data_ptr(), views[1].data.ptr) == (first.address, second.address)
+        del first, second
+        check(engine, batch(9, 1))
+        assert_array_equal(views[0].cpu().numpy(), dense(x))
+        assert_array_equal(views[1].get(), np.concatenate([x, x]))
+    halves = engine.queue.to_device(x.astype(ml_dtypes.bfloat16))
+    assert_array_equal(torch.from_dlpack(halves).float().cpu().numpy(), x)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int32, np.int64])
@@ -131,8 +150,8 @@ def test_compiled_kernels_load_again_and_junk_is_ignored(engine, plan):
         check(Engine(plan, kernels=blob), batch(2))
 
 
-def test_threads_with_more_shapes_than_graphs_keep_memory_flat(gpu, memory_in_use, plan):
-    engine = Engine(plan, max_graphs=4)
+def test_threads_with_many_shapes_keep_memory_flat(gpu, memory_in_use, plan):
+    engine = Engine(plan)
 
     def call(seed):
         x = batch(1 + seed * 7 % 24, seed)

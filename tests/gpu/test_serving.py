@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -14,6 +15,8 @@ from bindings import tensorflow, tensorrt
 from passes.formats import graph_def_bytes
 from passes.ir import GraphpassError
 from passes.trt import plugins
+from passes.trt.runtime import engine
+from passes.trt.serving import compile_kernels
 from tests.trt.plugins.registered import lgamma_example, registered
 from tests.trt.serving.models import around_lgamma, batch, chain, convolutions, scaled
 
@@ -46,6 +49,35 @@ times = {"seconds": time.perf_counter() - started, "starting_libraries": started
 print(json.dumps([times, served.statistics.builds, y.tolist()]))
 """
 
+EXIT_DURING = """
+import sys, threading
+from passes.trt.serving import builder, load, plans, specializer
+from tests.trt.serving.models import batch, chain
+
+served, began = load(chain("engine", batches=[(1, 8, 32)]), strict=True), threading.Event()
+(owner,) = [each for each in (builder, plans.PlanStore, specializer) if hasattr(each, sys.argv[1])]
+step = getattr(owner, sys.argv[1])
+setattr(owner, sys.argv[1], lambda *arguments: (began.set(), step(*arguments))[1])
+for _ in range(specializer.HOT_CALLS):
+    served.signatures["serving_default"](x=batch(3))
+assert began.wait(120)
+"""
+
+FORK = """
+import os, sys
+sys.modules["tensorflow"] = None
+from passes.trt.serving import load
+from tests.trt.serving.models import batch, chain, scaled
+
+served = load(chain("engine", batches=[(1, 8, 32)]))
+signature = served.signatures["serving_default"]
+signature(x=batch(3))
+if child := os.fork():
+    print(os.waitpid(child, 0)[1])
+assert (signature(x=batch(3))["y"] == scaled(batch(3))).all()
+print(*served.statistics.fallbacks or [served.statistics.engine_calls])
+"""
+
 
 @pytest.fixture(autouse=True)
 def no_tensorflow(monkeypatch):
@@ -57,34 +89,98 @@ def serve(model, **options):
     return served, served.signatures["serving_default"]
 
 
-def test_ten_thousand_calls_from_eight_threads_keep_memory_flat(gpu, memory_in_use, figures):
-    served, signature = serve(chain("engine", "engine", batches=[(1, 8, 32)]))
+def test_eight_threads_keep_memory_flat_while_specializations_come_and_go(
+    gpu, memory_in_use, figures, tmp_path
+):
+    served, signature = serve(
+        chain("engine", "engine", batches=[(1, 8, 32)]), max_cached_engines=1, cache_dir=tmp_path
+    )
 
-    def call(seed):
-        x = batch(1 + seed * 7 % 32, seed)
+    def call(hot, seed):
+        x = batch(hot if seed % 8 else 1 + seed // 8 % 32, seed)
         output = signature(x=gpu.to_device(x) if seed % 3 == 0 else x)["y"]
         assert_array_equal(np.asarray(output), scaled(scaled(x)))
 
-    used = []
+    used, calls = [], 0
     with ThreadPoolExecutor(8) as pool:
-        for calls in (500, 5000, 5000):
-            list(pool.map(call, range(calls)))
+        for hot in (5, 9) * 3:
+            before = served.statistics.specializations
+            while served.statistics.specializations < before + 2:
+                list(pool.map(functools.partial(call, hot), range(500)))
+                calls += 500
+                assert calls < 500_000
+            list(pool.map(functools.partial(call, hot), range(500)))
+            calls += 500
+            served.wait()
             used.append(memory_in_use())
-    figures(threads=8, calls=[500, 5500, 10500], device_bytes=used)
-    assert max(used) == used[0]
-    assert str(served.statistics) == "21000 engine calls"
+    statistics = served.statistics
+    figures(calls=calls, device_bytes=used, specializations=statistics.specializations)
+    assert max(used[2:]) <= max(used[:2])
+    assert (statistics.engine_calls, statistics.builds) == (2 * calls, 0)
+    assert statistics.evictions >= 10
 
 
-def test_evicted_engines_give_their_memory_back_and_reload_from_disk(memory_in_use, tmp_path):
-    served, signature = serve(chain("engine"), max_cached_engines=1, cache_dir=tmp_path)
+def test_large_batches_from_many_threads_do_not_mix(gpu):
+    rows = 1 << 18
+    served, signature = serve(chain("engine", "engine", batches=[(rows,) * 3, (1, 8, rows)]))
+
+    def call(seed):
+        x = batch(rows - seed % 2, seed)
+        if seed % 3 == 0:
+            (pinned := served.pinned_array(x.shape))[...] = x
+        assert_array_equal(signature(x=pinned if seed % 3 == 0 else x)["y"], scaled(scaled(x)))
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(2):  # With one context, then with several.
+            list(pool.map(call, range(96)))
+            served.wait()
+
+
+def test_evicted_engines_give_their_memory_back(memory_in_use, tmp_path):
+    model = chain("engine", batches=[(1, 1, 1), (2, 2, 2)])
+    served, signature = serve(model, max_cached_engines=1, cache_dir=tmp_path)
     used = []
     for rounds in (2, 6):
         for size in [1, 2] * rounds:
             assert_array_equal(signature(x=batch(size))["y"], scaled(batch(size)))
         used.append(memory_in_use())
     assert used[1] <= used[0]
-    assert (served.statistics.builds, served.statistics.disk_hits) == (2, 14)
+    assert served.statistics.evictions == 15
     assert len(list(tmp_path.glob("*.kernels"))) == 2 * tensorrt.is_rtx()
+
+
+def test_every_tier_gives_the_same_answers():
+    model = passes.load(graph_def_bytes(convolutions()))
+    passes.trt.convert(model, precision="fp16", shapes={"x": [[(n, 64, 64, 3) for n in (1, 2, 4096)]]})
+    x = np.random.default_rng(0).random((3, 64, 64, 3), np.float32)
+    served, signature = serve(model)
+    want = signature(x=x)["y"]
+    # So large a batch needs more scratch memory than a context starts with.
+    results = [signature(x=np.tile(x, (1365, 1, 1, 1)))["y"][-3:]]
+    for specialize in (True, False):
+        served, signature = serve(model, specialize=specialize, warm_up=[{"x": x}])
+        assert served.statistics.specializations == 1
+        results.append(signature(x=x)["y"])
+    for got in results:
+        assert_allclose(got, want, atol=0.01 * want.max())
+
+
+@pytest.mark.parametrize("step", ["_run", "_open", "run_once"], ids=["building", "loading", "checking"])
+def test_the_process_exits_cleanly_in_the_middle_of_a_specialization(step, tmp_path):
+    finished = python(EXIT_DURING, step, TMPDIR=str(tmp_path))
+    assert (finished.returncode, finished.stderr) == (0, "")
+    assert not list(tmp_path.glob("graphpass-*"))
+
+
+def test_a_forked_worker_falls_back_and_exits_cleanly():
+    finished = python(FORK)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.split() == ["no-gpu", "0", "2"]
+
+
+def python(code, *arguments, **variables):
+    command, root = [sys.executable, "-c", code, *map(str, arguments)], Path(__file__).parents[2]
+    return subprocess.run(command, cwd=root, env=os.environ | variables, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")
@@ -97,13 +193,9 @@ def converted(tmp_path_factory):
 
 @pytest.mark.parametrize(("size", "builds"), [(1, 0), (2, 1)], ids=["plan-in-model", "built-on-first-use"])
 def test_a_second_process_finds_the_cache_warm(converted, size, builds, tmp_path, figures):
-    def first_call():
-        finished = subprocess.run(
-            [sys.executable, "-c", FIRST_CALL, converted, tmp_path / "cache", str(size)],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"CUDA_CACHE_PATH": str(tmp_path / "driver")},  # It has a cache of its own.
-            capture_output=True,
-            text=True,
+    def first_call():  # The driver has a cache of its own.
+        finished = python(
+            FIRST_CALL, converted, tmp_path / "cache", size, CUDA_CACHE_PATH=str(tmp_path / "driver")
         )
         assert finished.returncode == 0, finished.stderr
         return json.loads(finished.stdout.splitlines()[-1])
@@ -113,6 +205,18 @@ def test_a_second_process_finds_the_cache_warm(converted, size, builds, tmp_path
     assert (cold_builds, warm_builds) == (builds, 0)
     assert np.ptp(cold_y) > 0
     assert_array_equal(warm_y, cold_y)
+
+
+def test_a_model_carries_its_kernels(converted, monkeypatch):
+    model, given, load = passes.load(converted), [], engine.LoadedPlan
+    assert bool(compile_kernels(model)) == tensorrt.is_rtx()
+    monkeypatch.setattr(
+        engine, "LoadedPlan", lambda *arguments: (given.append(arguments[2]), load(*arguments))[1]
+    )
+    x = np.random.default_rng(0).random((1, 64, 64, 3), np.float32)
+    warm, cold = (serve(each)[1](x=x)["y"] for each in (passes.load(graph_def_bytes(model)), converted))
+    assert [*map(bool, given)] == [tensorrt.is_rtx(), False]
+    assert_array_equal(warm, cold)
 
 
 def test_engine_plugin_engine(figures):

@@ -7,22 +7,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bindings import cuda, numpy_types
+from bindings import cuda, dlpack, numpy_types
 from passes.ir.errors import GraphpassError
 
 if TYPE_CHECKING:
     from passes.trt.runtime.queue import Queue
 
 Shape = tuple[int, ...]
+Shapes = tuple[Shape, ...]
 
 
 class DeviceArray:
     """A C-contiguous array on the GPU.
 
-    `cupy.asarray` and `torch.as_tensor` view it without a copy; `numpy.asarray` copies it to the host.
+    `cupy.asarray`, `torch.as_tensor` and any `from_dlpack` view it without a copy; `numpy.asarray` copies
+    it to the host.
     """
 
-    __slots__ = ("_base", "_exported", "address", "dtype", "nbytes", "queue", "shape")
+    __slots__ = ("_exported", "address", "base", "dtype", "nbytes", "queue", "shape")
 
     def __init__(
         self, queue: "Queue", shape: Shape, dtype: np.dtype[Any], address: int = 0, base: object = None
@@ -32,13 +34,13 @@ class DeviceArray:
         self.shape = shape
         self.dtype = dtype
         self.nbytes: int = math.prod(shape) * dtype.itemsize
-        self._base = base
+        self.base = base
         self._exported = False
         self.address = 0  # In case allocation fails.
         self.address = queue.stream.allocate(self.nbytes) if base is None else address
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if self._base is None and self.address and not is_finalizing():
+        if self.base is None and self.address and not is_finalizing():
             stream = self.queue.stream
             if self._exported:  # Another library may still have kernels that read it.
                 with stream.device:
@@ -59,15 +61,35 @@ class DeviceArray:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def _mark_exported(self) -> None:
         owner: object = self
         while isinstance(owner, DeviceArray):
             owner._exported = True
-            owner = owner._base
+            owner = owner.base
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._mark_exported()
         # No stream: callers get finished results, and plugins are handed the stream.
         data = (self.address if self.nbytes else 0, False)
         return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": data, "stream": None}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.queue.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: object = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Callers get finished results, so the consumer's stream has nothing to wait for."""
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is exported only as a view, on its own GPU")
+        self._mark_exported()
+        return dlpack.capsule_of(self, self.address, self.shape, self.dtype, self.queue.device.ordinal)
 
     def view(self, shape: Shape) -> "DeviceArray":
         """The first elements of the same memory, in another shape."""
@@ -86,6 +108,17 @@ class DeviceArray:
         return np.asarray(self.numpy(), dtype)
 
 
+def device_interface(value: Any) -> dict[str, Any] | None:
+    """The `__cuda_array_interface__` of an array on a GPU, which may offer only DLPack; else None."""
+    interface: dict[str, Any] | None = getattr(value, "__cuda_array_interface__", None)
+    if interface is None and dlpack.is_on_gpu(value):
+        try:
+            return dlpack.interface_of(value)
+        except (BufferError, TypeError) as error:
+            raise GraphpassError(f"a device array cannot be read through DLPack: {error}") from error
+    return interface
+
+
 def dtype_of_interface(interface: dict[str, Any]) -> np.dtype[Any]:
     typestr = interface["typestr"]
     # NumPy's type string for bfloat16 says only "two bytes".
@@ -102,7 +135,7 @@ def borrow(queue: "Queue", owner: object, interface: dict[str, Any]) -> DeviceAr
     stream = interface.get("stream", cuda.LEGACY_STREAM)
     if stream is not None and stream != queue.stream.handle:
         queue.stream.wait_for(stream)
-    return DeviceArray(queue, shape, dtype, interface["data"][0], owner)
+    return DeviceArray(queue, shape, dtype, interface["data"][0], (owner, interface))
 
 
 def _is_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:

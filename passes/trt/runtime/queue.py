@@ -1,10 +1,8 @@
-"""A stream, and the traffic between it and the host."""
+"""Streams, and the traffic between them and the host."""
 
-import functools
-import os
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from bindings import cuda
 from passes.ir.errors import GraphpassError
-from passes.trt.runtime.arrays import DeviceArray, Shape, borrow
-from passes.trt.runtime.errors import LIBRARY_ERRORS, NoGpuError, translated
+from passes.trt.runtime.arrays import DeviceArray, Shape, borrow, device_interface
+from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError, translated
+from passes.trt.runtime.staging import bytes_of, copy_bytes, is_pinned
 
 Array = NDArray[Any] | DeviceArray
 
-_CHUNK_BYTES = 2 << 20
+PACKED_BYTES = 1 << 18
+"""Neighbouring arrays of up to this size in all cross the bus in one transfer."""
+
 _SMALLEST_PINNED_BITS = 12
-_COPYING_THREADS = 4
 
 
 class Queue:
@@ -43,31 +43,63 @@ class Queue:
         with self.job() as scope:
             return scope.to_device(array)
 
+    def pinned_array(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """An uninitialized host array that reaches the GPU with no staging."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        with self.job():
+            buffer = cuda.PinnedBuffer(self.device, max(nbytes, 1))
+        return np.asarray(buffer)[:nbytes].view(dtype).reshape(shape)
+
+
+class QueuePool:
+    """Gives each concurrent caller a stream of its own, so that their copies and kernels overlap."""
+
+    def __init__(self, first: Queue) -> None:
+        self.first = first
+        self._idle = [first]
+
+    def job(self) -> "StreamScope":
+        try:
+            queue = self._idle.pop()
+        except IndexError:
+            queue = Queue(self.first.device.ordinal)
+            queue.spare_pinned = self.first.spare_pinned
+        return StreamScope(queue, self._idle)
+
 
 class StreamScope:
     """One thread's use of a queue, as a `with` block. Leaving it waits until the work is done.
 
-    Until then `held` keeps alive whatever that work uses.
+    Until then `held` keeps alive whatever that work uses. Afterwards the queue goes back to `pool`.
     """
 
-    __slots__ = ("_pinned", "held", "queue", "stream")
+    __slots__ = ("_pinned", "_pool", "held", "is_done", "queue", "stream")
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, pool: list[Queue] | None = None) -> None:
         self.queue = queue
         self.stream = queue.stream
         self.held: list[object] = []
+        self.is_done = False
         self._pinned: list[cuda.PinnedBuffer] = []
+        self._pool = pool
 
     def __enter__(self) -> "StreamScope":
-        self.queue.device.__enter__()
+        try:
+            self.queue.device.__enter__()
+        except cuda.CudaError as error:
+            raise translated(error) from error
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             self.stream.synchronize()
-            for buffer in self._pinned:
+            self.is_done = True
+            while self._pinned:
+                buffer = self._pinned.pop()
                 self.queue.spare_pinned[buffer.bytes.size].append(buffer)
             self.held.clear()
+            if self._pool is not None:
+                self._pool.append(self.queue)
         except cuda.CudaError as failure:
             error = error or failure
         finally:
@@ -83,14 +115,14 @@ class StreamScope:
         if type(value) is np.ndarray:
             return value
         if isinstance(value, DeviceArray):
-            array = value
-            if array.queue.device is not self.queue.device:
-                here, there = self.queue.device.ordinal, array.queue.device.ordinal
-                raise GraphpassError(f"an array on GPU {there} cannot be used on GPU {here}")
-        elif interface := getattr(value, "__cuda_array_interface__", None):
+            array, there = value, value.queue.device.ordinal
+        elif interface := device_interface(value):
             array = borrow(self.queue, value, interface)
+            there = self.queue.device.ordinal_of(array.address)
         else:
             return np.asarray(value)
+        if there != (here := self.queue.device.ordinal):
+            raise GraphpassError(f"an array on GPU {there} cannot be used on GPU {here}")
         self.held.append(array)
         return array
 
@@ -105,28 +137,51 @@ class StreamScope:
         return copy
 
     def write(self, address: int, array: Array) -> None:
-        """Enqueues a copy. A host array may be changed as soon as this returns."""
+        """Enqueues a copy. An ordinary host array may change at once, a pinned one after this scope."""
+        stream = self.stream
         if isinstance(array, DeviceArray):
-            self.stream.copy(address, array.address, array.nbytes)
+            stream.copy(address, array.address, array.nbytes)
             return
-        staging = self._stage(array.nbytes)
-        for start, size in _copy_in_chunks(staging.bytes, _bytes_of(np.ascontiguousarray(array))):
-            self.stream.copy(address + start, staging.address + start, size)
+        source = bytes_of(array)
+        if is_pinned(source):
+            self.held.append(source)
+            stream.copy(address, source.ctypes.data, source.size)
+            return
+        staging = self._stage(source.size)
+
+        def transfer(start: int, size: int) -> None:
+            stream.copy_from_any_thread(address + start, staging.address + start, size)
+
+        copy_bytes(staging.bytes[: source.size], source, transfer)
+
+    def write_packed(self, address: int, nbytes: int, offsets: Sequence[int], arrays: Sequence[Any]) -> None:
+        """Enqueues one copy of `nbytes`, which holds each of the small host arrays at its offset."""
+        staging = self._stage(nbytes)
+        target = staging.bytes.data
+        for offset, array in zip(offsets, arrays):
+            target[offset : offset + array.nbytes] = array.tobytes()
+        self.stream.copy(address, staging.address, nbytes)
 
     def to_host(self, arrays: Sequence[Array]) -> list[NDArray[Any]]:
         """Copies of those on the GPU, after one wait; the others as they are."""
         results, copies = [], []
+        staged: dict[DeviceArray, cuda.PinnedBuffer] = {}
         for array in arrays:
             if isinstance(array, DeviceArray):
-                staging = self._stage(array.nbytes)
-                self.stream.copy(staging.address, array.address, array.nbytes)
+                block = array.base
+                if type(block) is not DeviceArray or block.nbytes > PACKED_BYTES:
+                    block = array
+                if block not in staged:
+                    staged[block] = self._stage(block.nbytes)
+                    self.stream.copy(staged[block].address, block.address, block.nbytes)
+                start = array.address - block.address
                 array = np.empty(array.shape, array.dtype)
-                copies.append((_bytes_of(array), staging.bytes[: array.nbytes]))
+                copies.append((bytes_of(array), staged[block].bytes[start : start + array.nbytes]))
             results.append(array)
         if copies:
             self.stream.synchronize()
         for target, source in copies:
-            list(_copy_in_chunks(target, source))
+            copy_bytes(target, source)
         return results
 
     def _stage(self, nbytes: int) -> cuda.PinnedBuffer:
@@ -144,36 +199,6 @@ def why_no_gpu() -> str | None:
     """None if engines can run here."""
     try:
         Queue(0)
-    except NoGpuError as error:
+    except EngineError as error:
         return str(error)
     return None
-
-
-def _bytes_of(contiguous: NDArray[Any]) -> NDArray[np.uint8]:
-    return contiguous.reshape(-1).view(np.uint8)
-
-
-@functools.cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(_COPYING_THREADS, os.cpu_count() or 1), "graphpass-copy")
-
-
-def _copy_in_chunks(target: NDArray[np.uint8], source: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
-    """Yields the start and size of each chunk once it is in place, in order.
-
-    One core copies more slowly than the bus, so several do, and each chunk's transfer overlaps the
-    copying of the next.
-    """
-
-    def copy(start: int) -> tuple[int, int]:
-        chunk = source[start : start + _CHUNK_BYTES]
-        target[start : start + chunk.size] = chunk
-        return start, chunk.size
-
-    starts = range(0, source.size, _CHUNK_BYTES)
-    if len(starts) > 1:
-        try:
-            return _copiers().map(copy, starts)
-        except RuntimeError:  # The main thread has ended, and the pool takes no more work.
-            return map(copy, starts)
-    return map(copy, starts)

@@ -1,18 +1,31 @@
 """What runs engines and plugins: a GPU, or in tests a stand-in for one."""
 
+import contextlib
+import hashlib
+import weakref
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from bindings import MissingExtraError, tensorrt
+from bindings import MissingExtraError, cuda, tensorrt
 from passes.trt.engines.node import EngineNode
 from passes.trt.engines.settings import Profile
 from passes.trt.plugins.launch import PluginNode
-from passes.trt.runtime import Engine, NoGpuError, Queue
-from passes.trt.runtime.arrays import Shape
+from passes.trt.runtime import Engine, EngineError, Queue
+from passes.trt.runtime.arrays import Shape, Shapes
+from passes.trt.runtime.profiles import is_static
+from passes.trt.runtime.queue import QueuePool
+from passes.trt.serving.background import Worker, exiting
+from passes.trt.serving.memory import MemoryBudget
 from passes.trt.serving.statistics import NO_GPU, NO_TENSORRT, Fallback
+from passes.trt.serving.widening import static_profile
+
+MOST_CONTEXTS = 4
+"""How many calls one engine can have on the GPU at once."""
+
+_COLLISIONS_TO_GROW = 3
 
 
 class StreamScope(Protocol):
@@ -43,15 +56,22 @@ class HostScope:
 
 
 class Executable(Protocol):
-    """The part of `passes.trt.runtime.Engine` that serving uses."""
-
-    @property
-    def compilations(self) -> int: ...
+    """A loaded plan, for one of its profiles."""
 
     def enqueue(self, scope: Any, inputs: Sequence[Any]) -> list[Any]:
         """Takes the arguments of the segment's function, and gives its results."""
 
     def compiled_kernels(self) -> bytes | None: ...
+
+
+@runtime_checkable
+class OnGpu(Protocol):
+    """What an Executable on a GPU adds."""
+
+    weight_bytes: int
+
+    def narrowed(self, shapes: Shapes) -> Executable:
+        """The same plan, with kernels and a CUDA graph for just these shapes."""
 
 
 class Backend(Protocol):
@@ -60,7 +80,7 @@ class Backend(Protocol):
         """What compiled kernels are specific to."""
 
     def job(self) -> AbstractContextManager[StreamScope]:
-        """Raises Fallback if nothing can run here."""
+        """Scopes may nest. Raises Fallback if nothing can run here."""
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
         """Raises PlanError if the plan is at fault, else EngineError."""
@@ -71,37 +91,58 @@ class Backend(Protocol):
         """As `PluginNode.enqueue`."""
 
 
-class GpuBackend:
-    """All of a model's engines and plugins share one stream, so they pass arrays with no waiting."""
+def host_copies(scope: StreamScope, arrays: Sequence[Any]) -> list[Any]:
+    """A call's inputs, for use after the caller has changed them."""
+    return [np.array(copy) if copy is array else copy for copy, array in zip(scope.to_host(arrays), arrays)]
 
-    def __init__(self, device: int) -> None:
+
+class GpuBackend:
+    """A call runs all its engines and plugins on one stream, so they pass arrays with no waiting.
+
+    `worker` adds contexts to the engines that calls compete for, while `memory` has room. That takes a
+    moment, and so does not queue behind builds.
+    """
+
+    def __init__(self, device: int, memory: MemoryBudget | None = None) -> None:
+        self.memory, self.worker = memory or MemoryBudget(None), Worker("graphpass contexts")
         self._missing = NO_GPU, ""
-        self._queue: Queue | None = None
+        self._queues: QueuePool | None = None
+        self._engines: weakref.WeakValueDictionary[bytes, Engine] = weakref.WeakValueDictionary()
         try:
             queue = Queue(device)
             tensorrt.library()
-            self._queue = queue
-        except NoGpuError as error:
+            self._queues = QueuePool(queue)
+            self.memory.fit(queue.device)
+        except EngineError as error:
             self._missing = NO_GPU, str(error)
         except MissingExtraError as error:
             self._missing = NO_TENSORRT, str(error)
 
     @property
-    def queue(self) -> Queue:
-        if self._queue is None:
+    def queues(self) -> QueuePool:
+        if self._queues is None:
             raise Fallback(*self._missing)
-        return self._queue
+        if self._queues.first.device.is_forked:
+            raise Fallback(NO_GPU, cuda.FORKED)
+        return self._queues
 
     @property
     def identity(self) -> str:
-        device = self.queue.device
+        device = self.queues.first.device
         return f"{device.name} {device.capability} {device.driver_version}"
 
-    def job(self) -> AbstractContextManager[StreamScope]:
-        return self.queue.job()
+    def job(self) -> AbstractContextManager[Any]:
+        return self.queues.job()
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
-        return _SegmentEngine(Engine(plan, kernels=kernels, queue=self.queue))
+        """Profiles and nodes that share a plan share its weights on the GPU."""
+        digest = hashlib.sha256(plan).digest()
+        if (engine := self._engines.get(digest)) is None:
+            engine = self._engines[digest] = Engine(plan, kernels=kernels, queue=self.queues.first)
+            self.memory.track(engine)
+        # On zeros, a loop might never end.
+        may_run_zeros = len(node.function.model.reachable_functions([node.function.name])) == 1
+        return _SegmentEngine(self, engine, profile, may_run_zeros)
 
     def run_plugin(
         self, scope: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
@@ -110,19 +151,44 @@ class GpuBackend:
 
 
 class _SegmentEngine:
-    """An engine whose tensors are named by position: input_0, output_0. It may lack some inputs."""
+    """One profile of an engine. Its tensors are named by position (input_0), and it may lack inputs."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, backend: GpuBackend, engine: Engine, profile: Profile, may_run_zeros: bool) -> None:
+        self._backend, self._engine = backend, engine
+        self.weight_bytes = engine.device_bytes
         self.compiled_kernels = engine.compiled_kernels
         self._inputs = [int(port.name.removeprefix("input_")) for port in engine.inputs]
         names = [port.name for port in engine.outputs]
         self._outputs = [names.index(f"output_{position}") for position in range(len(names))]
-
-    @property
-    def compilations(self) -> int:
-        return self._engine.compilations
+        ranges = tuple(profile[position] for position in self._inputs)
+        usual = tuple(shape for _, shape, _ in ranges)
+        index = engine.profiles.index(ranges) if ranges in engine.profiles else engine.profile_for(usual)
+        with backend.job() as scope:
+            self._pool = engine.new_pool(scope, index, usual if is_static(ranges) else None)
+            if may_run_zeros:  # The first launch loads the kernels, and captures the graph.
+                self._pool.enqueue(
+                    scope, [np.zeros(shape, port.dtype) for shape, port in zip(usual, engine.inputs)]
+                )
+        backend.memory.track(self._pool)
+        self._may_grow = True
 
     def enqueue(self, scope: Any, inputs: Sequence[Any]) -> list[Any]:
-        outputs = self._engine.enqueue(scope, [inputs[position] for position in self._inputs])
+        pool, arrays = self._pool, [inputs[position] for position in self._inputs]
+        self._engine.check_dtypes(arrays)
+        outputs = pool.enqueue(scope, arrays)
+        if self._may_grow and pool.collisions >= _COLLISIONS_TO_GROW:
+            self._may_grow = False
+            self._backend.worker.submit(self._grow, host_copies(scope, arrays))
         return [outputs[position] for position in self._outputs]
+
+    def _grow(self, sample: list[Any]) -> None:
+        pool, memory = self._pool, self._backend.memory
+        with contextlib.suppress(EngineError):  # A full GPU: calls go on sharing the contexts that exist.
+            for _ in range(MOST_CONTEXTS - 1):
+                if exiting.is_set() or not memory.has_room(pool.runners[0].device_bytes):
+                    return
+                with self._backend.job() as scope:
+                    pool.grow(scope, sample)
+
+    def narrowed(self, shapes: Shapes) -> Executable:
+        return _SegmentEngine(self._backend, self._engine, static_profile(shapes), may_run_zeros=False)

@@ -1,190 +1,192 @@
-"""The engines of one node: found in the model, in the cache folder, or built."""
+"""The engines of one node, in two tiers.
 
+A general engine serves any shape of its range from the first call. A shape that keeps coming gets a
+specialized engine in the background, and moves over to it once that is ready and has been checked.
+"""
+
+import contextlib
+import copy
 import functools
+import itertools
 import threading
-import warnings
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from bindings import tensorrt
 from passes.ir import GraphpassError
-from passes.trt.engines.node import EngineNode, Plan
+from passes.trt.engines.node import EngineNode
 from passes.trt.engines.settings import Profile
-from passes.trt.runtime import PlanError
-from passes.trt.runtime.arrays import Shape
-from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError
-from passes.trt.runtime.profiles import best_profile, describe
-from passes.trt.segmentation.digest import segment_digest
-from passes.trt.serving import keys
-from passes.trt.serving.backend import Backend, Executable, StreamScope
-from passes.trt.serving.disk import DiskCache
-from passes.trt.serving.statistics import BUILD_FAILED, OUT_OF_RANGE, RUN_FAILED, Fallback, Monitor
+from passes.trt.runtime.arrays import Shape, Shapes
+from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError, PlanError
+from passes.trt.runtime.profiles import best_profile, contains, describe, is_static
+from passes.trt.serving.backend import StreamScope
+from passes.trt.serving.plans import Loaded, PlanStore
+from passes.trt.serving.self_check import SelfCheck
+from passes.trt.serving.services import Services
+from passes.trt.serving.specializer import Specializer
+from passes.trt.serving.statistics import BUILD_FAILED, OUT_OF_RANGE, RUN_FAILED, Fallback, FallbackError
+from passes.trt.serving.widening import wider_profiles
 
-Shapes = tuple[Shape, ...]
+__all__ = ["EngineCache", "Services"]
 
-_MOST_SHAPES_REMEMBERED = 1024
+_MOST_SHAPES_REMEMBERED = 4096
 _BUILD_HINT = "convert for them, or load with build_new_shapes=True"
 
 
-@dataclass(frozen=True)
-class Services:
-    """What all the nodes of a served model share."""
-
-    backend: Backend
-    monitor: Monitor
-    disk: DiskCache | None
-    max_cached_engines: int
-    build_new_shapes: bool
-    device: int
-
-
-@dataclass
-class _Entry:
-    executable: Executable
-    kernels_name: str
-    compilations_saved: int = 0
-
-
 class EngineCache:
-    """At most `max_cached_engines` loaded engines, least recently used out. Safe from many threads."""
+    """Safe from many threads. A call waits only for an engine that its own shapes need."""
 
     def __init__(self, node: EngineNode, services: Services) -> None:
         self._node = node
         self._name = node.node.name
         self._services = services
-        self._shipped = {plan.profile: plan for plan in node.plans}
-        self._entries: OrderedDict[Profile, _Entry] = OrderedDict()
-        self._routes: dict[Shapes, Profile] = {}
-        self._failures: dict[Profile, str] = {}
+        self._store = PlanStore(node, services)
+        self._check = SelfCheck(node, services.backend, services.monitor)
+        self._specializer = Specializer(self._name, self._store, self._check, services)
         self._lock = threading.Lock()
-        # Held while loading or building, which calls that have their engine do not wait for.
-        self._loading = threading.Lock()
+        self._general: dict[Profile, Loaded] = {}
+        self._routes: dict[Shapes, Loaded] = {}
+        self._loading: dict[Profile, threading.Event] = {}
+        self._failures: dict[Profile, Fallback | FallbackError] = {}
+        self._clock = itertools.count(1)
+        self._has_served = False
+
+    def preload(self) -> None:
+        """Loads the model's plans now, and in the background what the cache folder says was hot."""
+        services, unusable = self._services, (Fallback, FallbackError, EngineError, *LIBRARY_ERRORS)
+        # Whatever fails here fails again in the first call that needs it, which reports it.
+        with contextlib.suppress(*unusable), services.backend.job():
+            for profile in list(self._store.shipped)[: services.max_cached_engines]:
+                with contextlib.suppress(*unusable):
+                    self._load(profile)
+            if services.disk is not None and services.specialize:
+                services.specializer.submit(self._specializer.restore)
 
     def run(self, scope: StreamScope, inputs: Sequence[Any], bounds: Iterable[Shape | None]) -> list[Any]:
         """Enqueues the right engine, or raises Fallback.
 
         `bounds` has the largest shape of each input that a plugin made, and None for the others.
         """
-        shapes = tuple([array.shape for array in inputs])
-        profile = self._routes.get(shapes) or self._route(shapes, bounds)
+        shapes, specializer = tuple([array.shape for array in inputs]), self._specializer
         try:
-            entry = self._loaded(profile) or self._load(profile)
-            outputs = entry.executable.enqueue(scope, inputs)
-            if entry.executable.compilations != entry.compilations_saved:
-                self._save_kernels(entry)
+            engine = (
+                specializer.engines.get(shapes) or self._routes.get(shapes) or self._route(shapes, bounds)
+            )
+            engine.last_used = next(self._clock)
+            outputs = engine.executable.enqueue(scope, inputs)
+            specializer.observe(shapes, engine, scope, inputs)
         except (EngineError, *LIBRARY_ERRORS) as error:
             raise Fallback(RUN_FAILED, str(error), self._name) from error
+        self._has_served = True
         self._services.monitor.count("engine_calls")
         return outputs
 
-    def _route(self, shapes: Shapes, bounds: Iterable[Shape | None]) -> Profile:
+    def _route(self, shapes: Shapes, bounds: Iterable[Shape | None]) -> Loaded:
         with self._lock:
-            profiles = list(dict.fromkeys([*self._shipped, *self._entries]))
-        if (index := best_profile(profiles, shapes)) is not None:
-            profile = profiles[index]
-        elif self._shipped and not self._services.build_new_shapes:
-            ranges = " or ".join(map(describe, self._shipped))
+            if (profile := _best(self._general, shapes)) is not None:
+                engine = self._general[profile]
+                _remember(self._routes, shapes, engine)
+                return engine
+            profile = _best([*self._loading], shapes) or _best(self._store.shipped, shapes)
+        failure = None
+        for candidate in itertools.chain(
+            filter(None, [profile]), self._new_profiles(shapes, [*bounds], profile)
+        ):
+            try:
+                return self._load(candidate)
+            except Fallback as error:
+                failure = error
+        assert failure is not None
+        raise failure
+
+    def _new_profiles(
+        self, shapes: Shapes, bounds: list[Shape | None], tried: Profile | None
+    ) -> Iterable[Profile]:
+        shipped = self._store.shipped
+        if shipped and not (self._services.build_new_shapes or getattr(self._node, "may_widen", False)):
+            if tried is not None:
+                return
+            ranges = " or ".join(map(describe, shipped))
             reason = f"shapes {[*shapes]} are outside the engine's range, {ranges}; {_BUILD_HINT}"
             raise Fallback(OUT_OF_RANGE, reason, self._name)
-        else:
-            profile = tuple(_range(shape, bound or shape) for shape, bound in zip(shapes, bounds))
-        _remember(self._routes, shapes, profile)
-        return profile
-
-    def _loaded(self, profile: Profile) -> _Entry | None:
+        if (remembered := _best(self._store.remembered("general"), shapes)) is not None:
+            yield remembered
         with self._lock:
-            if profile in self._failures:
-                raise Fallback(BUILD_FAILED, self._failures[profile], self._name)
-            if (entry := self._entries.get(profile)) is not None:
-                self._entries.move_to_end(profile)
-            return entry
+            ranges_so_far = [each for each in (*shipped, *self._general) if not is_static(each)]
+        declared = [
+            None if (attr := value.node.attrs.get("_output_shapes")) is None else attr[0].dims
+            for value in self._node.function.arguments
+        ]
+        yield from wider_profiles(shapes, ranges_so_far[-1] if ranges_so_far else None, declared, bounds)
 
-    def _load(self, profile: Profile) -> _Entry:
-        with self._loading:
-            if (entry := self._loaded(profile)) is not None:
-                return entry
-            try:
-                entry = self._obtain(profile)
-            except (GraphpassError, tensorrt.BuildError) as error:
-                if type(error) is EngineError:  # Such as a full GPU, which may pass.
-                    raise
-                reason = f"no engine for shapes {describe(profile)}: {error}"
-                with self._lock:
-                    _remember(self._failures, profile, reason)
-                raise Fallback(BUILD_FAILED, reason, self._name) from error
+    def _load(self, profile: Profile) -> Loaded:
+        """Calls that need the same profile share one load. Raises Fallback."""
+        while True:
             with self._lock:
-                self._entries[profile] = entry
-                evicted = len(self._entries) > self._services.max_cached_engines and self._entries.popitem(
-                    False
-                )
-            if evicted:
-                self._services.monitor.count("evictions")
-            return entry
+                if profile in self._general:
+                    return self._general[profile]
+                if profile in self._failures:
+                    raise copy.copy(self._failures[profile])
+                if (elsewhere := self._loading.get(profile)) is None:
+                    self._loading[profile] = threading.Event()
+                    break
+            elsewhere.wait()
+        try:
+            return self._publish(self._obtain(profile))
+        finally:
+            with self._lock:
+                self._loading.pop(profile).set()
 
-    def _obtain(self, profile: Profile) -> _Entry:
-        monitor, disk, node = self._services.monitor, self._services.disk, self._node
-        defect = None
-        if (shipped := self._shipped.get(profile)) is not None:
-            try:
-                return self._open(_read(shipped), profile)
-            except PlanError as error:
-                defect = str(error)
-        name = ""
-        if disk is not None:
-            name = keys.plan_name(self._digest, node.settings, profile, self._services.backend.identity)
-            if (stored := disk.get(name)) is not None:
-                try:
-                    entry = self._open(stored, profile)
-                    monitor.count("disk_hits")
-                    return entry
-                except PlanError as error:
-                    defect = str(error)
-        from passes.trt.engines.build import build_plan  # Most processes never need the converters.
+    def _obtain(self, profile: Profile) -> Loaded:
+        find = functools.partial(self._store.find_or_build, profile, is_serving=self._has_served)
+        try:
+            engine = self._check.first_correct(profile, find)
+        except (Fallback, GraphpassError, tensorrt.BuildError) as error:
+            if isinstance(error, EngineError) and not isinstance(error, PlanError):  # A full GPU may pass.
+                raise
+            reason = f"no engine for shapes {describe(profile)}: {error}"
+            is_verdict = isinstance(error, Fallback | FallbackError)
+            failure = copy.copy(error) if is_verdict else Fallback(BUILD_FAILED, reason, self._name)
+            with self._lock:
+                _remember(self._failures, profile, failure)
+            raise copy.copy(failure) from error
+        if engine.new_plan is not None:
+            self._services.monitor.count("builds")
+        self._store.keep(engine)
+        return engine
 
-        plan = build_plan(node.function, node.settings, profile)
-        monitor.count("builds")
-        entry = self._open(plan, profile)
-        if disk is not None:
-            disk.put(name, plan)
-        if defect is not None:
-            monitor.count("rebuilds")
-            warnings.warn(f"node {self._name!r}: rebuilt its engine: {defect}", RuntimeWarning, stacklevel=2)
-        return entry
-
-    @functools.cached_property
-    def _digest(self) -> str:
-        return segment_digest(self._node.function)
-
-    def _open(self, plan: Any, profile: Profile) -> _Entry:
-        backend, disk = self._services.backend, self._services.disk
-        name = "" if disk is None else keys.kernels_name(plan, backend.identity)
-        kernels = None if disk is None else disk.get(name)
-        return _Entry(backend.load(plan, kernels, self._node, profile), name)
-
-    def _save_kernels(self, entry: _Entry) -> None:
-        entry.compilations_saved = entry.executable.compilations
-        disk = self._services.disk
-        if disk is not None and (kernels := entry.executable.compiled_kernels()):
-            disk.put(entry.kernels_name, kernels)
-
-
-def _read(plan: Plan) -> Any:
-    if plan.tensorrt != tensorrt.version():
-        raise PlanError(f"its plan is for {plan.tensorrt}, and this is {tensorrt.version()}")
-    try:
-        return plan.read()
-    except (GraphpassError, OSError) as error:
-        raise PlanError(str(error)) from error
+    def _publish(self, engine: Loaded) -> Loaded:
+        shipped = self._store.shipped
+        with self._lock:
+            # Whatever goes is freed on return, outside the lock.
+            before, general = list(self._general.values()), self._general
+            if engine.profile not in shipped:
+                for narrower in [each for each in general if _is_superseded(each, engine.profile)]:
+                    del general[narrower]
+            if is_full := len(general) >= self._services.max_cached_engines:
+                del general[min(general, key=lambda each: general[each].last_used)]
+            engine.last_used = next(self._clock)
+            general[engine.profile] = engine
+            self._routes = {}
+            built = [each for each in general if each not in shipped]
+        if is_full:
+            self._services.monitor.count("evictions")
+        if engine.profile not in shipped:
+            self._store.remember("general", built)
+        del before
+        return engine
 
 
-def _range(shape: Shape, largest: Shape) -> tuple[Shape, Shape, Shape]:
-    """Exactly this shape, but any size up to the bound on an axis whose size came from the data."""
-    return (
-        tuple(size if size == bound else min(size, 1) for size, bound in zip(shape, largest)),
-        shape,
-        largest,
+def _best(profiles: Iterable[Profile], shapes: Shapes) -> Profile | None:
+    listed = list(profiles)
+    index = best_profile(listed, shapes)
+    return None if index is None else listed[index]
+
+
+def _is_superseded(old: Profile, new: Profile) -> bool:
+    """Whether `new` covers the range `old`, and is tuned for the same shapes."""
+    return not is_static(old) and all(
+        was[1] == now[1] and contains([now, now], [was[0], was[2]]) for was, now in zip(old, new)
     )
 
 

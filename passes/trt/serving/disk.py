@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 _MAGIC = b"graphpass cache\0"
 _HEADER = struct.Struct("<16sIIQ")  # Magic, format version, CRC-32, length.
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(plan|kernels)")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(plan|kernels|profiles)")
 _UNFINISHED = re.compile(r"graphpass-\w+\.part")
 _ABANDONED_AFTER_SECONDS = 3600
 
@@ -36,14 +36,14 @@ class DiskCache:
         path = self._folder / name
         try:
             with path.open("rb") as file:
-                magic, version, checksum, length = _HEADER.unpack(file.read(_HEADER.size))
-                content = file.read()
+                header, content = file.read(_HEADER.size), file.read()
+            magic, version, _, _ = _HEADER.unpack(header)
         except (OSError, struct.error):
             return None
         if magic == _MAGIC and version != FORMAT_VERSION:
             self._warn(f"{path} has format version {version}, not {FORMAT_VERSION}, and is ignored")
             return None
-        if (magic, length, checksum) != (_MAGIC, len(content), zlib.crc32(content)):
+        if header != _header_of(content):
             return None
         with contextlib.suppress(OSError):  # The folder may be read-only.
             os.utime(path)
@@ -60,7 +60,7 @@ class DiskCache:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, unfinished = tempfile.mkstemp(".part", "graphpass-", self._folder)
             with os.fdopen(handle, "wb") as file:
-                file.write(_HEADER.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(view), view.nbytes))
+                file.write(_header_of(view))
                 file.write(view)
             os.chmod(unfinished, self._folder.stat().st_mode & 0o666)  # For whoever may use the folder.
             os.replace(unfinished, self._folder / name)
@@ -93,6 +93,21 @@ class DiskCache:
         if not self._has_warned:
             self._has_warned = True
             warnings.warn(f"engine cache: {message}", RuntimeWarning, stacklevel=3)
+
+
+def _header_of(content: bytes | memoryview) -> bytes:
+    return _HEADER.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(content), memoryview(content).nbytes)
+
+
+def packed(content: bytes) -> bytes:
+    """An entry as the folder would hold it, to keep elsewhere."""
+    return _header_of(content) + content
+
+
+def unpacked(entry: bytes | memoryview) -> bytes | None:
+    """None if it is damaged, or of another format version."""
+    content = bytes(entry[_HEADER.size :])
+    return content if entry[: _HEADER.size] == _header_of(content) else None
 
 
 def _remove(path: str) -> None:

@@ -38,6 +38,10 @@ def kernels_name(plan: Any, gpu: str) -> str:
     return _name("kernels", hashlib.sha256(plan).hexdigest(), gpu)
 
 
+def profiles_name(tier: str, segment: str, settings: object, gpu: str) -> str:
+    return _name("profiles", tier, segment, repr(settings), gpu)
+
+
 def _name(kind: str, *parts: object) -> str:
     text = json.dumps([FORMAT_VERSION, tensorrt.version(), *parts])
     return f"{hashlib.sha256(text.encode()).hexdigest()}.{kind}"

@@ -27,9 +27,11 @@ class Fallback(Exception):
     """Raised by whatever cannot run; whoever catches it runs the native function."""
 
     def __init__(self, cause: str, reason: str, node: str | None = None) -> None:
-        super().__init__(reason if node is None else f"node {node!r}: {reason}")
-        self.cause = cause
-        self.node = node
+        super().__init__(cause, reason, node)
+        self.cause, self._reason, self.node = cause, reason, node
+
+    def __str__(self) -> str:
+        return self._reason if self.node is None else f"node {self.node!r}: {self._reason}"
 
 
 @dataclass
@@ -44,10 +46,12 @@ class Statistics:
     """The message of each warning about a fallback."""
     builds: int = 0
     rebuilds: int = 0
-    """Those of the builds that replaced a stale or damaged plan."""
+    """Stale or damaged plans that were built again."""
     disk_hits: int = 0
     """Plans that came from the cache folder instead of being built."""
     evictions: int = 0
+    specializations: int = 0
+    """Hot shapes that moved to an engine of their own. No call waited for those, and `builds` omits them."""
 
     def __str__(self) -> str:
         counts = {

@@ -14,11 +14,15 @@ from cuda.bindings import driver as real
 from bindings import cuda, execution
 from passes.trt.runtime import engine
 
+TOTAL_BYTES = 8 << 30
+
 
 class Driver:
     def __init__(self):
         self.memory = {}
         self.calls = Counter()
+        self.taken_by_others = 0
+        self.on_other_gpus = {}
         self.capturable = True
         self.recording = None
         self._handles = itertools.count(2)
@@ -37,6 +41,21 @@ class Driver:
 
     def CUDeviceGetName(self, length, device):
         return b"Simulated\0 "
+
+    def CUDeviceGetCount(self):
+        return 2
+
+    def CUDriverGetVersion(self):
+        return 13000
+
+    def CUDeviceTotalMem(self, device):
+        return TOTAL_BYTES
+
+    def cuMemGetInfo(self):
+        return 0, TOTAL_BYTES - self.taken_by_others, TOTAL_BYTES
+
+    def CUPointerGetAttribute(self, attribute, address):
+        return self.on_other_gpus.get(address, 0)
 
     def CUMemAlloc(self, nbytes, *rest):
         block = np.full(nbytes + 256, 0xAB, np.uint8)
@@ -80,6 +99,7 @@ class Plan:
     def __init__(self, function, inputs, outputs, profiles):
         self.function, self.inputs, self.outputs, self.profiles = function, inputs, outputs, profiles
         self.contexts = []
+        self.weight_bytes = 1000
 
     def compiled_kernels(self):
         return f"{len(self.contexts)} contexts".encode()
@@ -90,6 +110,8 @@ class Plan:
 
 
 class Context:
+    scratch_bytes = 100
+
     def __init__(self, plan):
         self.plan = plan
 

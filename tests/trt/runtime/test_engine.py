@@ -1,14 +1,16 @@
 import copy
+import math
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from bindings import cuda, execution, tensorrt
 from passes.ir.errors import GraphpassError
-from passes.trt.runtime import DeviceArray, Engine, NoGpuError, ShapeRangeError
+from passes.trt.runtime import DeviceArray, Engine, NoGpuError, Queue, ShapeRangeError, staging
 from tests.trt.runtime import simulated
 
 LARGE = 1 << 20
@@ -35,10 +37,11 @@ def foreign(array, **changes):
 
 
 @pytest.mark.parametrize("size", [0, 3, LARGE + 1])
-def test_results_survive_later_calls(driver, size):
-    engine = Engine(doubler((0, 4, 2 * LARGE)))
+@pytest.mark.parametrize("is_static", [False, True])
+def test_results_survive_later_calls(driver, size, is_static):
+    engine = Engine(doubler((size,) * 3 if is_static else (0, 4, 2 * LARGE)))
     results = [engine(values(size, call), on_device=bool(call % 2))[0] for call in range(6)]
-    assert driver.calls["cuGraphLaunch"] == 3
+    assert driver.calls["cuGraphLaunch"] == 5 * is_static
     for call, result in enumerate(results):
         assert isinstance(result, DeviceArray if call % 2 else np.ndarray)
         assert_array_equal(np.asarray(result), 2 * values(size, call), strict=True)
@@ -54,16 +57,52 @@ def test_prefers_a_static_profile_then_the_nearest(driver):
         engine(values(65))
 
 
-def test_graphs_are_bounded_and_go_to_the_busiest_shapes(driver):
-    plan = doubler((1, 2, 64))
-    engine = Engine(plan, max_graphs=2)
-    for call in range(200):
-        engine(values(1 + call % 10))
-    assert plan.contexts.count((0, True)) == 2
-    for _ in range(300):
-        assert_array_equal(engine(values(33))[0], 2 * values(33))
-    assert plan.contexts.count((0, True)) == 3
-    assert driver.calls["cuGraphInstantiate"] - driver.calls["cuGraphExecDestroy"] == 2
+def test_small_inputs_and_outputs_cross_the_bus_together(driver):
+    forms = [((3,), np.int32), ((), np.bool_), ((0, 2), np.float32), ((2, 5), ml_dtypes.bfloat16)]
+    ports = [simulated.port(str(index), *form) for index, form in enumerate(forms)]
+    profile = [(shape,) * 3 for shape, _ in forms]
+    engine = Engine(simulated.Plan(lambda inputs: inputs[::-1], ports, ports[::-1], [profile]))
+    inputs = [
+        np.arange(1, math.prod(shape) + 1).reshape(shape[::-1]).astype(dtype).T for shape, dtype in forms
+    ]
+    engine(*inputs)
+    driver.calls.clear()
+    for got, want in zip(engine(*inputs), inputs[::-1], strict=True):
+        assert_array_equal(got, want, strict=True)
+    assert driver.calls["cuMemcpyAsync"] == 3
+
+
+def test_a_chunk_that_fails_fails_the_whole_copy():
+    def transfer(start, size):
+        if start == 3 * staging.CHUNK_BYTES:
+            raise cuda.CudaError("lost")
+
+    source = np.ones(5 * staging.CHUNK_BYTES, np.uint8)
+    with pytest.raises(cuda.CudaError, match="lost"):
+        staging.copy_bytes(np.empty_like(source), source, transfer)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16, np.int64, np.uint8, np.bool_])
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+def test_dlpack_out_and_in_again(driver, dtype, shape):
+    want, queue = np.arange(math.prod(shape)).reshape(shape).astype(dtype), Queue()
+    array = queue.to_device(want)
+    only_dlpack = SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__)
+    view = queue.to_device(only_dlpack)
+    assert array.__dlpack_device__() == (2, 0)
+    assert view.address == array.address
+    only_dlpack.__dict__.clear()
+    del array
+    queue.to_device(np.zeros_like(want))  # Would take the memory, had the capsule not kept it.
+    assert_array_equal(view.numpy(), want, strict=True)
+
+
+def test_an_array_on_another_gpu_is_refused(driver):
+    engine = Engine(doubler((1, 4, 8)))
+    array = engine.queue.to_device(values(4))
+    driver.on_other_gpus[array.address] = 1
+    with pytest.raises(GraphpassError, match="an array on GPU 1 cannot be used on GPU 0"):
+        engine(foreign(array))
 
 
 def test_a_large_input_that_stays_put_is_not_copied(driver):
@@ -105,7 +144,7 @@ def test_foreign_arrays(driver):
 
 
 def test_threads_reuse_memory_and_all_of_it_is_freed(driver):
-    engine = Engine(doubler((1, 4, 64)), max_graphs=3)
+    engine = Engine(doubler((1, 4, 64)))
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda call, engine=engine: engine(values(1 + call % 7, call)), range(400)))
     for call, (result,) in enumerate(results):

@@ -1,6 +1,4 @@
 import dataclasses
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,9 +14,11 @@ from passes.trt.segmentation.digest import segment_digest
 from passes.trt.serving import keys
 from tests.trt.serving.models import SCALE, batch, chain, scaled
 
+pytestmark = pytest.mark.usefixtures("quick_builds")
+
 
 class Recording(InterpreterBackend):
-    """Records what it is asked to load. Its engines compile a kernel in their first call."""
+    """Records what it is asked to load. Its engines have compiled a kernel."""
 
     def __init__(self, refused=()):
         self.refused, self.loads = refused, []
@@ -28,14 +28,8 @@ class Recording(InterpreterBackend):
             raise PlanError("built for another GPU")
         self.loads.append((profile[0][1][0], kernels))
         executable = super().load(plan, kernels, node, profile)
-        executable.compilations, executable.compiled_kernels = 1, lambda: b"kernels"
+        executable.compiled_kernels = lambda: b"kernels"
         return executable
-
-
-@pytest.fixture(autouse=True)
-def quick_builds(monkeypatch):
-    """The interpreter never reads a plan."""
-    monkeypatch.setattr(build, "compile_network", lambda network, settings, profile: repr(profile).encode())
 
 
 def serve(model, sizes, backend=None, **options):
@@ -45,26 +39,26 @@ def serve(model, sizes, backend=None, **options):
     return served.statistics
 
 
-def test_builds_on_first_use_and_drops_the_least_recently_used():
-    backend = Recording()
-    statistics = serve(chain("engine"), [1, 2, 1, 3, 1, 2], backend, max_cached_engines=2)
+def test_drops_the_least_recently_used():
+    backend, model = Recording(), chain("engine", batches=[(size,) * 3 for size in (1, 2, 3)])
+    statistics = serve(model, [1, 2, 1, 3, 1, 2], backend, max_cached_engines=2)
     assert [size for size, _ in backend.loads] == [1, 2, 3, 2]
-    assert (statistics.engine_calls, statistics.builds, statistics.evictions) == (6, 4, 2)
+    assert (statistics.engine_calls, statistics.builds, statistics.evictions) == (6, 0, 2)
 
 
 def test_uses_the_plans_built_ahead_before_building():
     backend, model = Recording(), chain("engine", batches=[(1, 4, 8), (2, 2, 2)])
-    statistics = serve(model, [2, 1, 8, 9], backend, build_new_shapes=True)
-    assert [size for size, _ in backend.loads] == [2, 4, 9]
+    statistics = serve(model, [2, 1, 8, 9], backend, build_new_shapes=True, warm_up=False)
+    assert [size for size, _ in backend.loads] == [2, 4, 4]
     assert statistics.builds == 1
 
 
 def test_plans_and_kernels_come_back_from_disk(tmp_path):
-    assert serve(chain("engine"), [1, 2], cache_dir=tmp_path).builds == 2
+    assert serve(chain("engine"), [1, 2], cache_dir=tmp_path).builds == 1
     backend = Recording()
     warm = serve(chain("engine"), [2, 1], backend, cache_dir=tmp_path)
-    assert (warm.builds, warm.disk_hits) == (0, 2)
-    assert backend.loads == [(2, b"kernels"), (1, b"kernels")]
+    assert (warm.builds, warm.disk_hits) == (0, 1)
+    assert backend.loads == [(1, b"kernels")]
 
     backend = Recording()
     backend.identity = "another GPU"
@@ -91,20 +85,6 @@ def test_a_stale_or_damaged_plan_is_rebuilt_once(defect, monkeypatch, tmp_path):
         first = serve(model, [1, 4], Recording(refused), cache_dir=tmp_path)
     second = serve(model, [3], Recording(refused), cache_dir=tmp_path)
     assert (first.builds, first.rebuilds, second.builds, second.disk_hits) == (1, 1, 0, 1)
-
-
-def test_threads_share_one_build_and_do_not_wait_for_another(monkeypatch):
-    served = passes.trt.load(chain("engine"), backend=Recording())
-    signature, building, proceed = served.signatures["serving_default"], threading.Event(), threading.Event()
-    signature(x=batch(1))
-    monkeypatch.setattr(build, "compile_network", lambda *_: (building.set(), proceed.wait(30), b"plan")[-1])
-    with ThreadPoolExecutor(4) as pool:
-        waiting = [pool.submit(signature, x=batch(2)) for _ in range(4)]
-        assert building.wait(30)
-        signature(x=batch(1))
-        assert not any(call.done() for call in waiting)
-        proceed.set()
-    assert (served.statistics.builds, served.statistics.engine_calls) == (2, 6)
 
 
 def test_the_key_covers_all_that_a_plan_depends_on(monkeypatch):

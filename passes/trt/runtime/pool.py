@@ -1,0 +1,65 @@
+"""Sharing a few execution contexts among any number of streams."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from bindings import cuda
+from passes.trt.runtime.arrays import DeviceArray
+from passes.trt.runtime.queue import PACKED_BYTES, Array, StreamScope
+from passes.trt.runtime.runners import Runner
+
+
+class RunnerPool:
+    """Runners that do the same work. Safe from many threads.
+
+    A call takes an idle runner. If there is none, its stream queues behind a busy one's on the GPU, so
+    no thread waits for another's call to end, and calls that use several pools cannot deadlock.
+    """
+
+    def __init__(self, make: Callable[[cuda.Stream], Runner], stream: cuda.Stream) -> None:
+        self._make = make
+        self.runners = [make(stream)]
+        self.collisions = 0
+        """How many calls found every runner busy."""
+        self._turns = itertools.count()
+
+    @property
+    def device_bytes(self) -> int:
+        return sum(runner.device_bytes for runner in self.runners)
+
+    def grow(self, scope: StreamScope, inputs: Sequence[Array]) -> None:
+        """Adds a runner, once it has run these inputs and has nothing left to set up."""
+        runner = self._make(scope.stream)
+        scope.held.append(runner)
+        runner.enqueue(scope, inputs)
+        scope.stream.synchronize()
+        self.runners.append(runner)
+
+    def enqueue(self, scope: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
+        scope.held.append(self)
+        in_place = True
+        for runner in self.runners:
+            if _is_free_for(scope, runner) and runner.lock.acquire(blocking=False):
+                break
+        else:
+            self.collisions += 1
+            if any(map(_is_large_on_host, inputs)):  # Upload them while the runner is busy.
+                inputs, in_place = [scope.copy(a) if _is_large_on_host(a) else a for a in inputs], False
+            runner = self.runners[next(self._turns) % len(self.runners)]
+            runner.lock.acquire()
+        try:
+            if (user := runner.user) is not None and not _is_free_for(scope, runner):
+                scope.stream.wait_for(user.stream.handle)
+            runner.user = scope
+            return runner.enqueue(scope, inputs, in_place)
+        finally:
+            runner.lock.release()
+
+
+def _is_free_for(scope: StreamScope, runner: Runner) -> bool:
+    user = runner.user
+    return user is None or user.is_done or user.stream is scope.stream
+
+
+def _is_large_on_host(array: Array) -> bool:
+    return array.nbytes > PACKED_BYTES and not isinstance(array, DeviceArray)

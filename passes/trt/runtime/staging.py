@@ -1,0 +1,100 @@
+"""Copying between ordinary and pinned host memory. One core is slower than the bus, so several do it."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bindings import cuda
+
+CHUNK_BYTES = 1 << 20
+_HELPER_THREADS = 7
+# Up to here a copy keeps the GIL, which costs less than handing it over.
+_SMALL_BYTES = 1 << 16
+
+Bytes = NDArray[np.uint8]
+
+
+def bytes_of(array: NDArray[Any]) -> Bytes:
+    """A view if the array is C-contiguous, else a copy."""
+    return array.ravel().view(np.uint8)
+
+
+def is_pinned(array: NDArray[Any]) -> bool:
+    base: object = array.base
+    while type(base) is np.ndarray:
+        base = base.base
+    return type(base) is cuda.PinnedBuffer
+
+
+def copy_bytes(target: Bytes, source: Bytes, on_chunk: Callable[[int, int], object] | None = None) -> None:
+    """Fills `target`, which has the size of `source`.
+
+    `on_chunk(start, size)` runs as soon as each chunk is in place, on any thread and in any order, so
+    that its transfer overlaps the copying of the rest.
+    """
+    size = source.size
+    if size >= 2 * CHUNK_BYTES:
+        _ChunkedCopy(target, source, on_chunk).run()
+        return
+    if size <= _SMALL_BYTES:
+        target.data[:] = source.data
+    else:
+        target[:] = source
+    if on_chunk is not None:
+        on_chunk(0, size)
+
+
+class _ChunkedCopy:
+    """The caller takes chunks too, so it never waits for a helper that is busy with another copy."""
+
+    def __init__(self, target: Bytes, source: Bytes, on_chunk: Callable[[int, int], object] | None) -> None:
+        self._target, self._source, self._on_chunk = target, source, on_chunk
+        self._starts = range(0, source.size, CHUNK_BYTES)
+        self._unclaimed = iter(self._starts)
+        self._outcomes: list[BaseException | None] = []
+        self._finished: SimpleQueue[None] = SimpleQueue()
+
+    def run(self) -> None:
+        helpers = _helpers()
+        for _ in range(min(helpers.count, len(self._starts) - 1)):
+            helpers.copies.put(self)
+        self.take_chunks()
+        self._finished.get()
+        for error in filter(None, self._outcomes):
+            raise error
+
+    def take_chunks(self) -> None:
+        for start in self._unclaimed:
+            try:
+                chunk = self._source[start : start + CHUNK_BYTES]
+                self._target[start : start + chunk.size] = chunk
+                if self._on_chunk is not None:
+                    self._on_chunk(start, chunk.size)
+                self._outcomes.append(None)
+            except BaseException as error:
+                self._outcomes.append(error)
+            if len(self._outcomes) == len(self._starts):
+                self._finished.put(None)
+
+
+class _Helpers:
+    """Plain threads on one queue: a ThreadPoolExecutor's futures cost as much as a chunk's copy."""
+
+    def __init__(self) -> None:
+        self.copies: SimpleQueue[_ChunkedCopy] = SimpleQueue()
+        self.count = min(_HELPER_THREADS, (os.cpu_count() or 1) - 1)
+        for _ in range(self.count):
+            threading.Thread(target=self._serve, name="graphpass-copy", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self.copies.get().take_chunks()
+
+
+_helpers = functools.cache(_Helpers)

@@ -1,0 +1,104 @@
+"""Building a plan while a model serves.
+
+Converting a segment is seconds of Python, which would hold the GIL against every call. So it runs in a
+process of its own, which can also be stopped at once, and whose crash harms nobody.
+"""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from passes import formats
+from passes.formats.files.output import write_pieces
+from passes.formats.graphdef.writer import graph_def_pieces
+from passes.ir import Function, GraphpassError, Model
+from passes.ir.collector import collector_paused
+from passes.ir.copying import copy_function
+from passes.trt.engines.extensions import extensions_digest
+from passes.trt.engines.settings import EngineSettings, Profile
+from passes.trt.serving import background
+
+_POLL_SECONDS = 0.05
+_REFUSED = 3
+_NICENESS = 10
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
+
+
+def build_here(function: Function, settings: EngineSettings, profile: Profile) -> Any:
+    with background.sharing_the_gil():
+        from passes.trt.engines.build import build_plan  # Most processes never need the converters.
+
+        return build_plan(function, settings, profile)
+
+
+def build_apart(function: Function, settings: EngineSettings, profile: Profile) -> Any:
+    """As `build_here`, in a subprocess unless the build needs code that only this process has."""
+    with background.sharing_the_gil():
+        has_user_code = bool(extensions_digest(settings.pipeline))
+    if has_user_code or not sys.executable or getattr(sys, "frozen", False):
+        return build_here(function, settings, profile)
+    try:
+        with tempfile.TemporaryDirectory(prefix="graphpass-") as name:
+            folder = Path(name)
+            with background.sharing_the_gil(), collector_paused():
+                write_pieces(folder / "segment.pb", graph_def_pieces(_alone(function)))
+            (folder / "request").write_bytes(pickle.dumps((function.name, settings, profile)))
+            _run(folder)
+            return (folder / "plan").read_bytes()
+    except OSError:  # No room for the files, or no right to start a process.
+        return build_here(function, settings, profile)
+
+
+def _alone(function: Function) -> Model:
+    source, model = function.model, Model()
+    model.header.CopyFrom(source.header)
+    for name in source.reachable_functions([function.name]):
+        copy_function(source.functions[name], model)
+    return model
+
+
+def _run(folder: Path) -> None:
+    command = [sys.executable, "-c", _START, str(folder), *map(str, sys.path)]
+    # Its own session keeps Ctrl-C from it. It ends when its standard input does.
+    with (
+        (folder / "log").open("wb") as log,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+        ) as process,
+    ):
+        while process.poll() is None:
+            if background.exiting.wait(_POLL_SECONDS):
+                process.kill()
+                raise background.Cancelled
+    if process.returncode == _REFUSED:
+        raise GraphpassError((folder / "refusal").read_text("utf-8"))
+    if process.returncode:
+        said = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        raise GraphpassError(f"the builder process ended with status {process.returncode}: {said}")
+
+
+def main(name: str) -> None:
+    folder = Path(name)
+    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
+    function, settings, profile = pickle.loads((folder / "request").read_bytes())
+    try:
+        plan = build_here(formats.load(folder / "segment.pb").functions[function], settings, profile)
+    except GraphpassError as error:
+        (folder / "refusal").write_text(str(error), "utf-8")
+        os._exit(_REFUSED)
+    (folder / "plan").write_bytes(plan)
+    os._exit(0)
+
+
+def _end_with_parent(folder: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)

@@ -1,0 +1,141 @@
+"""Where the plans and kernels of one node come from: the model, the cache folder, or a build."""
+
+import dataclasses
+import functools
+import json
+import warnings
+from typing import Any
+
+from bindings import tensorrt
+from passes.ir import GraphpassError
+from passes.trt.engines.node import EngineNode, Plan
+from passes.trt.engines.settings import EngineSettings, Profile
+from passes.trt.runtime import PlanError
+from passes.trt.runtime.profiles import is_static
+from passes.trt.segmentation.digest import segment_digest
+from passes.trt.serving import background, builder, disk, keys
+from passes.trt.serving.backend import Executable
+from passes.trt.serving.services import Services
+
+
+@dataclasses.dataclass(eq=False)
+class Loaded:
+    """An engine for one profile."""
+
+    executable: Executable
+    profile: Profile
+    settings: EngineSettings
+    kernels_name: str
+    kernels_bytes: int
+    # A plan that was built here, until `keep` has stored it.
+    new_plan: Any = None
+    last_used: int = 0
+    # Whether a later process on this kind of GPU may load it from the cache folder with no check.
+    is_restorable: bool = False
+
+    @functools.cached_property
+    def is_static(self) -> bool:
+        return is_static(self.profile)
+
+
+class PlanStore:
+    """Every method may take seconds. Safe from many threads."""
+
+    def __init__(self, node: EngineNode, services: Services) -> None:
+        self._node = node
+        self._services = services
+        self.settings = node.settings
+        self.shipped = {plan.profile: plan for plan in node.plans}
+
+    def find(self, profile: Profile, settings: EngineSettings) -> Loaded | str:
+        """An engine that needs no build; else what was wrong with the plan, or "" if there was none."""
+        defect, cache = "", self._services.disk
+        if settings == self._node.settings and (shipped := self.shipped.get(profile)) is not None:
+            try:
+                return self._open(read_plan(shipped), profile, settings)
+            except PlanError as error:
+                defect = str(error)
+        if cache is not None and (stored := cache.get(self._plan_name(profile, settings))) is not None:
+            try:
+                loaded = self._open(stored, profile, settings)
+                self._services.monitor.count("disk_hits")
+                return loaded
+            except PlanError as error:
+                defect = str(error)
+        return defect
+
+    def find_or_build(self, profile: Profile, settings: EngineSettings, *, is_serving: bool) -> Loaded:
+        """`is_serving` says that other calls may be running, which the build must not hold up."""
+        if not isinstance(found := self.find(profile, settings), str):
+            return found
+        build = builder.build_apart if is_serving and self._services.builds_apart else builder.build_here
+        needs_plan = getattr(self._services.backend, "needs_plans", True)
+        plan = build(self._node.function, settings, profile) if needs_plan else b""
+        if background.exiting.is_set() and is_serving:
+            raise background.Cancelled
+        loaded = self._open(plan, profile, settings)
+        loaded.new_plan = plan
+        if found:
+            self._services.monitor.count("rebuilds")
+            warnings.warn(
+                f"node {self._node.node.name!r}: rebuilt its engine: {found}", RuntimeWarning, stacklevel=2
+            )
+        return loaded
+
+    def keep(self, loaded: Loaded) -> None:
+        """Puts whatever is new in the cache folder."""
+        plan, loaded.new_plan = loaded.new_plan, None
+        if (cache := self._services.disk) is None:
+            return
+        if plan is not None:
+            cache.put(self._plan_name(loaded.profile, loaded.settings), plan)
+        if len(kernels := loaded.executable.compiled_kernels() or b"") > loaded.kernels_bytes:
+            cache.put(loaded.kernels_name, kernels)
+
+    def remembered(self, tier: str) -> list[Profile]:
+        """The profiles of a tier, beyond the model's own, that the last process to change it had loaded."""
+        cache = self._services.disk
+        if cache is None or (stored := cache.get(self._profiles_name(tier))) is None:
+            return []
+        return [
+            tuple((tuple(low), tuple(usual), tuple(high)) for low, usual, high in profile)
+            for profile in json.loads(stored)
+        ]
+
+    def remember(self, tier: str, profiles: list[Profile]) -> None:
+        if (cache := self._services.disk) is not None:
+            cache.put(self._profiles_name(tier), json.dumps(profiles).encode())
+
+    def _open(self, plan: Any, profile: Profile, settings: EngineSettings) -> Loaded:
+        backend, cache = self._services.backend, self._services.disk
+        name = keys.kernels_name(plan, backend.identity)
+        kernels = (None if cache is None else cache.get(name)) or self._carried_kernels(name)
+        executable = backend.load(plan, kernels, dataclasses.replace(self._node, settings=settings), profile)
+        return Loaded(executable, profile, settings, name, len(kernels or b""))
+
+    def _carried_kernels(self, name: str) -> bytes | None:
+        read = self._node.function.model.attachments.get(name)
+        try:
+            return None if read is None else disk.unpacked(read())
+        except GraphpassError:  # They only save time.
+            return None
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        with background.sharing_the_gil():
+            return segment_digest(self._node.function)
+
+    def _plan_name(self, profile: Profile, settings: EngineSettings) -> str:
+        return keys.plan_name(self._digest, settings, profile, self._services.backend.identity)
+
+    def _profiles_name(self, tier: str) -> str:
+        return keys.profiles_name(tier, self._digest, self._node.settings, self._services.backend.identity)
+
+
+def read_plan(plan: Plan) -> Any:
+    if plan.tensorrt != tensorrt.version():
+        raise PlanError(f"its plan is for {plan.tensorrt}, and this is {tensorrt.version()}")
+    try:
+        return plan.read()
+    except (GraphpassError, OSError) as error:
+        raise PlanError(str(error)) from error
