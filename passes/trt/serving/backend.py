@@ -103,8 +103,8 @@ class GpuBackend:
     moment, and so does not queue behind builds.
     """
 
-    def __init__(self, device: int, memory: MemoryBudget | None = None) -> None:
-        self.memory, self.worker = memory or MemoryBudget(None), Worker("graphpass contexts")
+    def __init__(self, device: int, memory: MemoryBudget | None = None, worker: Worker | None = None) -> None:
+        self.memory, self.worker = memory or MemoryBudget(None), worker or Worker("graphpass contexts")
         self._missing = NO_GPU, ""
         self._queues: QueuePool | None = None
         self._engines: weakref.WeakValueDictionary[bytes, Engine] = weakref.WeakValueDictionary()

@@ -25,7 +25,7 @@ from passes.trt.serving.self_check import SelfCheck
 from passes.trt.serving.services import Services
 from passes.trt.serving.specializer import Specializer
 from passes.trt.serving.statistics import BUILD_FAILED, OUT_OF_RANGE, RUN_FAILED, Fallback, FallbackError
-from passes.trt.serving.widening import wider_profiles
+from passes.trt.serving.widening import is_within_limits, wider_profiles
 
 __all__ = ["EngineCache", "Services"]
 
@@ -103,7 +103,8 @@ class EngineCache:
         self, shapes: Shapes, bounds: list[Shape | None], tried: Profile | None
     ) -> Iterable[Profile]:
         shipped = self._store.shipped
-        if shipped and not (self._services.build_new_shapes or getattr(self._node, "may_widen", False)):
+        may_widen = self._node.may_widen and is_within_limits(shapes, self._node.limits)
+        if shipped and not (may_widen or self._services.build_new_shapes):
             if tried is not None:
                 return
             ranges = " or ".join(map(describe, shipped))
@@ -117,7 +118,8 @@ class EngineCache:
             None if (attr := value.node.attrs.get("_output_shapes")) is None else attr[0].dims
             for value in self._node.function.arguments
         ]
-        yield from wider_profiles(shapes, ranges_so_far[-1] if ranges_so_far else None, declared, bounds)
+        present = ranges_so_far[-1] if ranges_so_far else None
+        yield from wider_profiles(shapes, present, declared, bounds, self._node.limits)
 
     def _load(self, profile: Profile) -> Loaded:
         """Calls that need the same profile share one load. Raises Fallback."""

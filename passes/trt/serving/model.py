@@ -34,12 +34,10 @@ Examples = Sequence[Mapping[str, Any]]
 class ServedModel:
     """A loaded model. Keep it, or one of its signatures, for as long as a tf.function calls it."""
 
-    def __init__(self, signatures: dict[str, ServedSignature], services: Services) -> None:
+    def __init__(self, signatures: dict[str, ServedSignature], services: Services, contexts: Worker) -> None:
         self.signatures = MappingProxyType(signatures)
         self._services = services
-        self._workers = [services.specializer]
-        if isinstance(services.backend, GpuBackend):
-            self._workers.append(services.backend.worker)
+        self._workers = [services.specializer, contexts]
 
     @property
     def statistics(self) -> Statistics:
@@ -124,9 +122,9 @@ def load(
         if number is not None and number < 1:
             raise GraphpassError(f"{name} must be at least 1, not {number}")
     model = copy_model(source) if isinstance(source, Model) else formats.load(source, tags=tags)
-    memory = MemoryBudget(max_device_bytes)
+    memory, contexts = MemoryBudget(max_device_bytes), Worker("graphpass contexts")
     services = Services(
-        backend=backend or GpuBackend(device, memory),
+        backend=backend or GpuBackend(device, memory, contexts),
         monitor=Monitor(strict),
         disk=None if cache_dir is None else DiskCache(cache_dir, max_cache_bytes),
         max_cached_engines=max_cached_engines,
@@ -149,7 +147,7 @@ def load(
     }
     if all(signature.needs_tensorflow for signature in signatures.values()) and tensorflow.is_installed():
         in_tensorflow.function(next(iter(signatures)))
-    served = ServedModel(signatures, services)
+    served = ServedModel(signatures, services, contexts)
     if warm_up is not False:
         for cache in dict.fromkeys(accelerated.values()):
             if isinstance(cache, EngineCache):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from passes.trt.engines.settings import Profile, ShapeRange
+from passes.trt.engines.settings import Limits, Profile, ShapeRange
 from passes.trt.runtime.arrays import Shape, Shapes
 
 _FIRST_LARGEST = 32
@@ -12,20 +12,26 @@ def static_profile(shapes: Shapes) -> Profile:
     return tuple((shape, shape, shape) for shape in shapes)
 
 
+def is_within_limits(shapes: Shapes, limits: Limits) -> bool:
+    return all(limit is None or size <= limit for each in zip(shapes, limits) for size, limit in zip(*each))
+
+
 def wider_profiles(
     shapes: Shapes,
     present: Profile | None,
     declared: Sequence[Sequence[int | None] | None],
     bounds: Sequence[Shape | None],
+    limits: Limits = (),
 ) -> list[Profile]:
     """Profiles that cover the shapes and the present range, boldest first; the last is for them alone.
 
-    A segment does not say which sizes it can take (a convolution has a smallest image, a position table a
-    longest text), so the caller tries each until one builds. `declared` has the shapes of the segment's
-    arguments, and `bounds` the largest shape of those whose sizes came from data.
+    A segment does not say all that it asks of sizes (a convolution has a smallest image), so the caller tries
+    each until one builds. `declared` has the shapes of the segment's arguments, `bounds` the largest shape
+    of those whose sizes came from data, and `limits` the largest sizes that the model allows.
     """
     exact = static_profile(shapes)
-    if any(0 in shape for shape in shapes):  # A range from 0 slows every other size.
+    # A range from 0 would slow every other size.
+    if any(0 in shape for shape in shapes) or not is_within_limits(shapes, limits):
         return [exact]
     if present is None or [len(low) for low, _, _ in present] != [*map(len, shapes)]:
         ranges = [
@@ -43,6 +49,14 @@ def wider_profiles(
             ]
             for down, up in ((True, True), (False, True), (False, False))
         ]
+    for profile in ranges:
+        for position, ((low, usual, high), largest) in enumerate(zip(profile, limits)):
+            if len(largest) == len(high):
+                profile[position] = (
+                    low,
+                    usual,
+                    tuple(min(size, limit or size) for size, limit in zip(high, largest)),
+                )
     return list(dict.fromkeys([*map(tuple, ranges), exact]))
 
 

@@ -1,5 +1,6 @@
 """General engines, their widening, and the specialization of hot shapes in the background."""
 
+import dataclasses
 import gc
 import subprocess
 import sys
@@ -17,10 +18,10 @@ import passes
 from passes.ir import GraphpassError
 from passes.testing.backend import InterpreterBackend
 from passes.trt.engines import build
-from passes.trt.engines.node import find_engines
+from passes.trt.engines.node import find_engines, write_engine
 from passes.trt.network import registry
 from passes.trt.runtime.profiles import contains, is_static
-from passes.trt.serving import builder
+from passes.trt.serving import FallbackError, builder
 from passes.trt.serving.specializer import HOT_CALLS
 from passes.trt.serving.widening import static_profile, wider_profiles
 from tests.trt.serving.models import batch, chain, scaled
@@ -174,6 +175,17 @@ def test_growing_shapes_need_only_a_few_builds(quick_builds, batches, ranges):
     assert list(dict.fromkeys(backend.ran)) == [(1, largest) for largest in ranges]
     assert backend.ran[-1] == (1, ranges[-1])
     assert served.statistics.builds == len(ranges) - len(batches)
+
+
+def test_a_default_range_widens_with_no_flag_up_to_the_models_limit(quick_builds):
+    model = chain("engine", batches=RANGE)
+    write_engine(dataclasses.replace(find_engines(model)[0], may_widen=True, limits=((30, None),)))
+    served = passes.trt.load(model, strict=True, backend=(backend := Traced()))
+    for size in (9, 18, 30):
+        call(served, size)
+    assert backend.ran == [(1, 17), (1, 30), (1, 30)]
+    with pytest.raises(FallbackError, match="outside the engine's range"):
+        call(served, 31)
 
 
 def test_a_range_that_does_not_build_gives_way_to_a_narrower_one(quick_builds, monkeypatch):
