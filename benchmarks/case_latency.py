@@ -1,8 +1,8 @@
 """Time whole models as served on a GPU, against stock TensorFlow on the same host's CPU, NumPy to NumPy.
 
 Exits with 1 if any is served more than --margin milliseconds more slowly. Stock TensorFlow runs a SavedModel
-of TensorFlow 2 through its loaded signature, and anything else in a Session. With --converted, models are
-kept in that folder, so that they can be converted beforehand (--convert-only) and side by side.
+of TensorFlow 2 through its loaded signature, and anything else in a Session. With --converted, models and
+their compiled kernels are kept in that folder for the next run.
 """
 
 import argparse
@@ -71,9 +71,10 @@ def measure(folder: Path, case: dict[str, Any], converted: Path, seconds: float)
     feeds = {
         name: array.astype(object) if array.dtype.kind == "S" else array for name, array in feeds.items()
     }
-    served = passes.trt.load(converted)
+    served = passes.trt.load(converted, cache_dir=converted.with_name("cache"))
     signature = served.signatures[key]
     taken = {name: array for name, array in feeds.items() if name in signature.inputs}
+    served.warm_up({key: [taken]})
     row = {"case": folder.name, "served_ms": median_ms(lambda: signature(**taken), seconds)}
     with stock(model, source, key, feeds) as call:
         row["stock_ms"] = median_ms(call, seconds)
@@ -86,7 +87,6 @@ def main() -> None:
     parser.add_argument("--margin", type=float, default=0.3)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each timing")
     parser.add_argument("--converted", type=Path, metavar="DIR")
-    parser.add_argument("--convert-only", action="store_true")
     parser.add_argument("-o", "--output", type=Path, help="a JSON file for the results")
     arguments = parser.parse_args()
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3")
@@ -101,8 +101,6 @@ def main() -> None:
             try:
                 if not converted.exists():
                     convert(folder, case, converted)
-                if arguments.convert_only:
-                    continue
                 rows.append(row := measure(folder, case, converted, arguments.seconds))
             except GraphpassError as error:
                 failed += 1

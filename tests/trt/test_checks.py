@@ -40,6 +40,11 @@ def positive(x):
     return after(tf.debugging.assert_positive(x, message="told you"), x)
 
 
+def formatted(x):
+    text = tf.strings.join(["I", tf.strings.format("told you {}", x), tf.strings.as_string(x[0, 0])])
+    return after(tf.Assert(tf.reduce_all(x > 0), [text]), x)
+
+
 def few_rows(x):
     hidden = layer(x)
     return layer(after(tf.debugging.assert_less(tf.shape(hidden)[0], 3, message="told you"), hidden))
@@ -67,6 +72,7 @@ CASES = {
     "float input": (lambda x: layer(positive(x * 2 - 1)), X, -X),
     "activation": (lambda x: layer(positive(layer(x))), X, -X),
     "two activations": (lambda x: layer(positive(layer(positive(layer(x))))), X, -X),
+    "formatted message": (lambda x: layer(formatted(layer(x))), X, -X),
     "size": (few_rows, X, np.tile(X, (2, 1))),
     "numerics": (lambda x: layer(tf.debugging.check_numerics(tf.sqrt(layer(x)), "told you")), X, -X),
     "loop": (in_a_loop, X, -X),
@@ -89,7 +95,7 @@ def test_a_check_cuts_no_engine_and_still_raises(name, v1, monkeypatch):
     key = "ids" if good is IDS else "x"
     with v1_control_flow() if v1 else contextlib.nullcontext():
         graph = Traced(function, SHAPES, **{key: good})
-    report = passes.trt.convert(model := graph.load(), pipeline="default,defer-checks")
+    report = passes.trt.convert(model := graph.load())
     assert [engine.share > 0.8 for engine in report.engines] == [True]
     (wanted,) = graph.run()
     assert_allclose(graph.run(model)[0], wanted, rtol=1e-6)
@@ -114,7 +120,7 @@ def test_each_signature_of_a_saved_model_makes_its_own_checks(tmp_path):
     tf.saved_model.save(module, str(tmp_path / "in"), {"checked": module.checked, "free": module.free})
     model, bad = passes.load(tmp_path / "in"), tf.constant(IDS + 3)
     for _ in range(2):
-        assert len(passes.trt.convert(model, pipeline="default,defer-checks").engines) == 2
+        assert len(passes.trt.convert(model).engines) == 2
     model.save(tmp_path / "out")
     stock = tf.saved_model.load(str(tmp_path / "out"))
     served = passes.trt.load(tmp_path / "out", strict=True, backend=InterpreterBackend())

@@ -1,5 +1,6 @@
 """Rewriting each way in which TensorFlow writes a check as a plain Assert, outside loops and branches."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from passes.ir.copying import copy_function
 from passes.ir.guards import guard_of
 from passes.ir.semantics import CONTROL_FLOW, IF, WHILE, is_protected
 from passes.ir.traversal import ancestors
+from passes.ops import infer_shapes, traits
 from passes.trt.network.translate import SHAPE_OPS
 
 # Stands in a message for a tensor that only the failing check would have read.
@@ -132,6 +134,29 @@ def flatten_switched_guard(merge: Node) -> bool:
     return True
 
 
+def unformat_message(node: Node) -> bool:
+    """An Assert prints its data by itself, so its message needs no string op, nor TensorFlow for one."""
+    if node.op != "Assert" or guard_of(node).frames:
+        return False
+    graph, data, pending = node.graph, [], list(reversed(node.inputs[1:]))
+    while pending:
+        maker = _source(value := pending.pop()).node
+        if maker.op == "StringFormat":
+            first, *texts = maker.attr("template").split(maker.attr("placeholder"))
+            parts = [first, *itertools.chain.from_iterable(zip(maker.inputs, texts))]
+            pending += [constant(graph, x.encode()) if type(x) is str else x for x in reversed(parts) if x]
+        elif maker.op in ("AsString", "StringJoin", *traits.ADD) and value.dtype is DType.STRING:
+            pending += reversed(maker.inputs)
+        else:
+            data.append(value)
+    if data == node.inputs[1:]:
+        return False
+    sources = node.predecessors
+    graph.rewrite(node, "Assert", [node.inputs[0], *data], {"summarize": node.attr("summarize")})
+    graph.remove_if_unused(sources)
+    return True
+
+
 def is_compiled(node: Node) -> bool:
     """XLA ignores checks, so the model does not make them."""
     holders = [node.attrs, *(function.attrs for function in called_functions(node))]
@@ -148,6 +173,8 @@ def hoist(node: Node) -> bool:
     ):
         return False
     impure = [each for function in functions for each in function.body if not is_pure(each)]
+    for function in functions if impure else ():
+        infer_shapes(function)
     if not impure or any(each.op != "Assert" or each.inputs[0].rank != 0 for each in impure):
         return False
     if guard_of(node).frames or len(set(functions)) < len(functions):

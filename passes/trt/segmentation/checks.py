@@ -21,8 +21,10 @@ _FORMS = (
     check_forms.split_check_numerics,
     check_forms.flatten_guard,
     check_forms.flatten_switched_guard,
+    check_forms.unformat_message,
     check_forms.hoist,
 )
+_CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _SOURCES = PLACEHOLDER | {ARG}
 _SAME_ELEMENTS = frozenset({"Identity", "Reshape", "ExpandDims", "Squeeze"})
 
@@ -38,23 +40,25 @@ def defer_checks(model: Model, context: Context) -> None:
 
     Example: `Gather(table, ids)` no longer waits for `Assert(All(ids < n))`, but the output does.
     """
+    if not any(graph.find(*_CHECKS) for graph in model.graphs):
+        return
     graphs = _callees_first(model)
     for graph in graphs:
         for form in _FORMS:
-            for node in [] if _has_no_checks(graph) else list(graph):
-                if not node.is_removed and not is_protected(node) and node.op not in ("Const", "Identity"):
-                    name = node.name
-                    if form(node):
-                        context.fired(form.__name__, name)
+            infer_shapes(graph)
+            for node in graph:
+                if not is_protected(node) and form(node):
+                    context.fired(form.__name__, node.name)
     # Only now is it known which functions still hold checks.
     for graph in _callees_first(model):
         if graph.find("Assert"):
             _defer(graph, context)
-    used = set(
-        model.reachable_functions([*(x for node in model.graph for x in node.callees), *model.endpoints])
-    )
-    for graph in graphs[:-1]:
-        if graph.name not in used:
+    callers = model.callers()
+    for graph in reversed(graphs[:-1]):
+        is_called = any(
+            x.graph is model.graph or x.graph.name in model.functions for x in callers.get(graph.name, ())
+        )
+        if not is_called and graph.name not in model.endpoints:
             model.remove_function(graph.name)
 
 
@@ -75,18 +79,6 @@ def _callees_first(model: Model) -> list[Graph]:
                 *((each, False) for node in callers for each in called_functions(node)),
             ]
     return list(done)
-
-
-def _has_no_checks(graph: Graph) -> bool:
-    """Infers shapes where there are some."""
-    model = graph.model
-    callees = model.reachable_functions(name for node in graph for name in node.callees)
-    graphs = [graph, *(model.functions[name] for name in callees if name in model.functions)]
-    if not any(each.find("Assert", "CheckNumerics", "CheckNumericsV2") for each in graphs):
-        return True
-    for each in graphs:
-        infer_shapes(each)
-    return False
 
 
 def _defer(graph: Graph, context: Context) -> None:

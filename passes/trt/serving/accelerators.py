@@ -5,8 +5,9 @@ from passes.ir import Model, Node
 from passes.trt.engines.node import find_engines
 from passes.trt.plugins import plugin
 from passes.trt.plugins.launch import PluginNode
-from passes.trt.serving.cache import EngineCache, Services
+from passes.trt.serving.cache import EngineCache
 from passes.trt.serving.program import Accelerated
+from passes.trt.serving.services import Services
 
 
 class AcceleratorFinder:

@@ -20,6 +20,8 @@ SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _VIEWS = frozenset({"Reshape", "ExpandDims", "Squeeze", "EnsureShape"})
 # The kernels of passes.ops compute these in double precision, to promise TensorFlow's result.
 _FASTER_IN_FLOAT32 = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, "Einsum"})
+_RANDOM = {"RandomUniform": "random", "RandomStandardNormal": "standard_normal"}
+_RANDOM_TYPES = (DType.FLOAT32, DType.FLOAT64)
 _DECLINING = (ops.CannotEvaluate, Unsupported, ArithmeticError, LookupError, TypeError, ValueError)
 
 
@@ -54,6 +56,9 @@ def host_step(node: Node) -> Step:
         return HostStep(node, _assert if op == "Assert" else _check_numerics, range(1))
     if function := lists.list_op.get(op) or variables.reading.get(op) or variables.updating.get(op):
         return HostStep(node, function, range(0))
+    # A seeded op must repeat TensorFlow's own numbers.
+    if op in _RANDOM and not (node.attr("seed") or node.attr("seed2")) and node.output.dtype in _RANDOM_TYPES:
+        return HostStep(node, _random, everything)
     types = [value.dtype for value in (*node.inputs, *node.outputs)]
     if all(each.has_numpy and not each.is_quantized for each in types):
         if op in SHAPE_OPS or op in _VIEWS:
@@ -79,6 +84,11 @@ def _evaluate(node: Node, run: Run, *inputs: Any) -> list[Array]:
 def _estimate(node: Node, run: Run, *inputs: Any) -> list[Array]:
     with np.errstate(all="ignore"):
         return [np.asarray(estimate[node.op](node, *run.to_host(inputs)), np.float32)]
+
+
+def _random(node: Node, run: Run, shape: Any) -> list[Array]:
+    draw = getattr(np.random.default_rng(), _RANDOM[node.op])
+    return [np.asarray(draw(run.to_host([shape])[0].tolist(), node.output.dtype.numpy))]
 
 
 @functools.lru_cache(256)

@@ -23,8 +23,8 @@ from passes.trt.engines.node import ENGINE_ATTR
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.serving import hooks, shutdown
-from passes.trt.serving.cache import Services
 from passes.trt.serving.program import Accelerated, Program
+from passes.trt.serving.services import Services
 from passes.trt.serving.statistics import Fallback, FallbackError
 
 Function = Callable[..., list[Array]]

@@ -8,7 +8,7 @@ import numpy as np
 from passes.execute.feeds import as_input, check_input
 from passes.ir import DType
 from passes.trt.runtime import DeviceArray
-from passes.trt.runtime.arrays import dtype_of_interface
+from passes.trt.runtime.arrays import device_interface, dtype_of_interface
 
 
 class InputPort:
@@ -20,9 +20,7 @@ class InputPort:
         """A device array where it is, and anything else as a NumPy array of the input's type."""
         if type(value) is DeviceArray:
             form = value.shape, value.dtype
-        elif type(value) is not np.ndarray and (
-            interface := getattr(value, "__cuda_array_interface__", None)
-        ):
+        elif type(value) is not np.ndarray and (interface := device_interface(value)):
             form = tuple(interface["shape"]), dtype_of_interface(interface)
             value = SimpleNamespace(__cuda_array_interface__=interface, owner=value)  # Slow to ask for twice.
         else:

@@ -34,13 +34,16 @@ from passes.trt.runtime import DeviceArray, EngineError
 from passes.trt.runtime.arrays import Shape
 from passes.trt.segmentation.host_checks import BESIDE_ATTR, HOST_ATTR
 from passes.trt.serving.backend import HostScope, StreamScope
-from passes.trt.serving.cache import EngineCache, Services
+from passes.trt.serving.cache import EngineCache
 from passes.trt.serving.host_steps import SHAPE_OPS, CheckError, HostStep, host_step
+from passes.trt.serving.services import Services
 from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback
 
 Accelerated = Mapping[Node, EngineCache | PluginNode]
 
 _MOST_SHAPES_REMEMBERED = 4096
+# A smaller variable travels with the other inputs of an engine.
+_SMALLEST_RESIDENT_BYTES = 1 << 16
 # In units of one small NumPy kernel: what TensorFlow must save to be worth loading, and what it adds to each
 # call of an engine. A loop's trips are a guess.
 _COST_OF_TENSORFLOW, _COST_OF_CALLBACK, _TRIPS = 48, 24, 8
@@ -56,6 +59,8 @@ class _Host(HostScope):
 class _Run(Run):
     def __init__(self, scope: StreamScope, values: dict[str, Any]) -> None:
         self.scope, self.variables = scope, values
+        # Arrays of other streams, which must outlive this call's work on the GPU.
+        self.held: list[Any] = []
         # By id, each array whose size came from the data, and the largest shape that it could have had.
         self.bounds: dict[int, tuple[Any, Shape]] = {}
 
@@ -79,20 +84,32 @@ class _EngineStep:
 
 
 @dataclass
+class _Resident:
+    """Keeps on the GPU an array that seldom changes: a constant, or a variable's value."""
+
+    services: Services
+    last: tuple[Any, Any] = (None, None)
+
+    def __call__(self, array: Any) -> Any:
+        given, uploaded = self.last
+        if given is not array:
+            with self.services.backend.job() as scope:  # Finished before other calls' streams see it.
+                uploaded = scope.to_device(array)
+            self.last = array, uploaded
+        return uploaded
+
+
+@dataclass
 class _PluginStep:
     plugin: PluginNode
     services: Services
-    # The positions of the inputs that nothing else reads, and by position the constants once uploaded.
+    # The positions of the inputs that nothing else reads, and the constant inputs by position.
     writable: list[int] = field(default_factory=list)
-    constants: dict[int, Any] = field(default_factory=dict)
+    constants: dict[int, _Resident] = field(default_factory=dict)
 
     def __call__(self, run: _Run, inputs: list[Any]) -> list[Any]:
-        for position, uploaded in self.constants.items():
-            if uploaded is None:
-                with self.services.backend.job() as scope:  # Finished before other calls' streams see it.
-                    uploaded = scope.to_device(inputs[position])
-                self.constants[position] = uploaded
-            inputs[position] = uploaded
+        for position, resident in self.constants.items():
+            inputs[position] = resident(inputs[position])
         try:
             outputs, bounds = self.services.backend.run_plugin(run.scope, self.plugin, inputs, self.writable)
         except Unsupported as error:
@@ -210,6 +227,9 @@ class Program(Scheduler):
 
     def kernel(self, node: Node, path: CallPath) -> Step:
         self._updates_state |= node.op in variables.updating
+        is_weight = node.op == "ReadVariableOp" and all(x in self._accelerated for x in node.output.users)
+        if is_weight and self._services is not None:
+            return functools.partial(_read_onto_device, _Resident(self._services))
         self._host_cost += math.inf if node.op in _SLOW_IN_NUMPY else self._trips
         return host_step(node)
 
@@ -220,7 +240,7 @@ class Program(Scheduler):
             if isinstance(each.step, _PluginStep):
                 for position, slot in enumerate(each.inputs):
                     if schedule.initial[slot] is not None:
-                        each.step.constants[position] = None
+                        each.step.constants[position] = _Resident(each.step.services)
                     elif reads[slot] == 1 and slot in fresh:
                         each.step.writable.append(position)
 
@@ -242,7 +262,8 @@ class Program(Scheduler):
             if self._services is None or not (self._uses_device or on_device):
                 return self._run(_Run(_Host(), values), inputs, False)
             with self._services.backend.job() as scope:
-                return self._run(_Run(scope, values), inputs, on_device)
+                run = _Run(scope, values)  # Lives until the scope has waited for the GPU.
+                return self._run(run, inputs, on_device)
         except EngineError as error:  # The GPU reports some failures only when it is waited for.
             raise Fallback(RUN_FAILED, str(error)) from error
         finally:
@@ -295,6 +316,13 @@ def _with_one_download(schedule: Schedule, with_results: bool) -> Schedule:
 def _only_checks_sizes(function: Function) -> bool:
     is_blind = all(user.op in SHAPE_OPS for value in function.arguments for user in value.users)
     return is_blind and not function.results and all(x.op == "Assert" or is_pure(x) for x in function.body)
+
+
+def _read_onto_device(resident: _Resident, run: _Run, inputs: list[Any]) -> list[Any]:
+    value = run.variables[inputs[0].name]
+    if type(value) is np.ndarray and value.nbytes >= _SMALLEST_RESIDENT_BYTES:
+        run.held.append(value := resident(value))
+    return [value]
 
 
 def _dereferenced(run: Run, inputs: Sequence[Any]) -> list[Any]:

@@ -15,11 +15,11 @@ from passes.ir import DType, Graph, GraphpassError, Model, ShapeAttr, Signature,
 from passes.ir.errors import suggestion
 from passes.trt.runtime import Queue
 from passes.trt.serving import shutdown
-from passes.trt.serving.cache import Services
 from passes.trt.serving.host_steps import CheckError, HostOpDeclined
 from passes.trt.serving.in_tensorflow import InTensorFlow
 from passes.trt.serving.inputs import InputPort
 from passes.trt.serving.program import Accelerated, Program
+from passes.trt.serving.services import Services
 from passes.trt.serving.statistics import Fallback, FallbackError
 
 _ON_HOST = frozenset({np.ndarray})

@@ -12,21 +12,18 @@ import passes
 from bindings import tensorflow
 from passes.ir import GraphpassError
 from passes.testing.backend import InterpreterBackend
-from passes.trt.engines import build
 from passes.trt.runtime import EngineError, Queue
-from passes.trt.serving import FallbackWarning
+from passes.trt.serving import FallbackWarning, program
 from passes.trt.serving.in_tensorflow import InTensorFlow
+from passes.trt.serving.specializer import HOT_CALLS
 from tests.graphs import Traced, assert_same, v1_control_flow
-from tests.trt.runtime import simulated
 from tests.trt.serving import models
 
 X = np.float32([[1, 2, 3], [4, -5, 6]])
 SPEC = [tf.TensorSpec([2, 3], name="x")]
 
 
-@pytest.fixture(autouse=True)
-def quick_builds(monkeypatch):
-    monkeypatch.setattr(build, "compile_network", lambda network, settings, profile: b"plan")
+pytestmark = pytest.mark.usefixtures("quick_builds")
 
 
 @contextlib.contextmanager
@@ -255,26 +252,24 @@ def test_engines_run_where_the_objects_call_other_functions_than_the_graph(tmp_p
     assert served.statistics.engine_calls == 2
 
 
-def test_views_stay_on_the_device_and_a_check_shares_the_wait_for_the_results(monkeypatch):
-    ports = [simulated.port("input_0", (-1, 3))], [simulated.port("output_0", (-1, 3))]
-    plan = lambda _: simulated.Plan(lambda x: [models.scaled(*x)], *ports, [[((0, 3), (1, 3), (99, 3))]])  # noqa: E731
-    driver, model = simulated.install(monkeypatch, plan), passes.ir.Model()
+def test_views_stay_on_the_device_and_a_check_shares_the_wait_for_the_results(gpu):
+    model = passes.ir.Model()
     graph, first = model.graph, models.add_engine(models.placeholder(model))
     view = graph.add("Reshape", [first, models.constant(graph, np.int32([-1, 3]))]).output
     last, ok = models.add_engine(view), graph.add("IsFinite", [first]).output
     ok = graph.add("All", [ok, models.constant(graph, np.int32([0, 1]))]).output
     check = graph.add("Assert", [ok, models.constant(graph, np.array("told you"))])
     models.finish(model, y=graph.add("Identity", [last], control_inputs=[check]).output)
-    signature = passes.trt.load(model).signatures["serving_default"]
+    signature = passes.trt.load(model, specialize=False).signatures["serving_default"]
     assert_allclose(signature(Queue().to_device(X))["y"].numpy(), models.scaled(models.scaled(X)))
-    plain = passes.trt.load(models.chain("engine", "engine")).signatures["serving_default"]
+    plain = passes.trt.load(models.chain("engine", "engine"), specialize=False).signatures["serving_default"]
     waits = []
     for each in (plain, signature):
-        for _ in range(8):
+        for _ in range(2 * HOT_CALLS):
             each(X)
-        driver.calls.clear()
+        gpu.calls.clear()
         assert_allclose(each(X)["y"], models.scaled(models.scaled(X)))
-        waits.append(driver.calls["cuStreamSynchronize"])
+        waits.append(gpu.calls["cuStreamSynchronize"])
     assert waits[0] == waits[1] > 0
     with pytest.raises(GraphpassError, match="told you"):
         signature(X * np.inf)
@@ -288,3 +283,36 @@ def test_results_from_tensorflow_are_the_callers_own():
         assert_array_equal(outputs["out0"], X)
         outputs["out0"][...] = outputs["out1"][...] = 0
         assert_array_equal(given, X)
+
+
+def test_a_large_variable_reaches_the_gpu_once_for_each_value(gpu, monkeypatch):
+    monkeypatch.setattr(program, "_SMALLEST_RESIDENT_BYTES", 1)
+    model, rows = passes.ir.Model(), X
+    graph, x = model.graph, models.placeholder(model)
+    attrs = {"dtype": x.dtype, "shape": passes.ir.ShapeAttr(rows.shape)}
+    handle = graph.add("VarHandleOp", attrs=attrs, name="v").output
+    model.variables["v"] = passes.ir.Tensor.of(rows)
+    read = graph.add("ReadVariableOp", [handle], {"dtype": x.dtype}).output
+    update = graph.add("AssignVariableOp", [handle, x])
+    models.finish(
+        model, y=models.add_engine(read), z=graph.add("Identity", [x], control_inputs=[update]).output
+    )
+    Signature = passes.ir.Signature
+    model.signatures = {"get": Signature({}, {"y": "y:0"}), "set": Signature({"x": "x:0"}, {"z": "z:0"})}
+    signatures, waits = serve(model, backend=None, specialize=False).signatures, []
+    for value in (rows, rows * 2):
+        signatures["set"](value)
+        for _ in range(2):
+            gpu.calls.clear()
+            assert_array_equal(signatures["get"]()["y"], models.scaled(value))
+            waits.append(gpu.calls["cuStreamSynchronize"])
+    assert waits[3] == waits[1] < waits[2]
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_only_seeded_noise_needs_tensorflow(seed):
+    graph = Traced(lambda x: tf.random.normal([2000], seed=seed) + x, x=np.float32(5))
+    signature = serve(graph.load()).signatures["serving_default"]
+    first, second = (signature(5.0)["out0"] for _ in range(2))
+    assert bool(signature.needs_tensorflow) == bool(seed)
+    assert_allclose([first.mean(), first.std(), (first - second).std()], [5, 1, 2**0.5], rtol=0.15)
