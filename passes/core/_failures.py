@@ -39,8 +39,16 @@ def may_fail(node: Node) -> bool:
         return not same_shape(*inputs)
     if op == "ConcatV2":
         return concat_axis(node) is None
+    if op == "MatrixBandPart":
+        sizes, widths = (inputs[0].shape or (None,) * 2)[-2:], [known_ints(each) for each in inputs[1:]]
+        return len(sizes) < 2 or not all(
+            width and width[0] <= (size if isinstance(size, int) else 0) for width, size in zip(widths, sizes)
+        )
+    if op == "Reshape" and known_ints(inputs[1]) == (-1,):
+        return False
     if op == "Fill":
-        return not _is_known(inputs[0]) or node.output.shape is None
+        is_shape = inputs[0].node.op == "Shape" or (_is_known(inputs[0]) and node.output.shape is not None)
+        return not (is_shape and inputs[1].shape == ())
     if not node.outputs or node.output.shape is None:
         return True
     if any(
@@ -62,12 +70,16 @@ def keeping_errors(original: Rule) -> Rule:
         values = [outcome] if isinstance(outcome, Value) else outcome
         node = build.node
         kept = {new.node for old, new in zip(node.outputs, values) if new and (old.is_used or node.is_pinned)}
-        return Declined("an operand that can fail would no longer run") if _strands(node, kept) else outcome
+        return (
+            Declined("an operand that can fail would no longer run")
+            if drops_an_error(node, kept)
+            else outcome
+        )
 
     return replace(original, function=function)
 
 
-def _strands(node: Node, kept: set[Node]) -> bool:
+def drops_an_error(node: Node, kept: set[Node]) -> bool:
     """Whether an op that can fail runs only for the node's sake. `Graph.replace` looks after effects."""
     gone, pending = {node}, [value.node for value in node.inputs]
     for source in pending:

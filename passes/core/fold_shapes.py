@@ -4,6 +4,7 @@ import numpy as np
 
 from passes.core._buffers import updates_in_place
 from passes.core._failures import keeping_errors
+from passes.core._masks import fold_repeated_mask
 from passes.ir import DType, Model, Symbolic, Value, is_pure
 from passes.ir.shape import element_count, product, static
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
@@ -95,13 +96,21 @@ def fold_shapes(model: Model, context: Context) -> None:
 
     Shape, Size, Rank and arithmetic on them become constants where every size involved is known, and so do
     small ZerosLike and OnesLike. A Reshape to the same shape is dropped, and one whose target has a single
-    unknown size gets a constant target with -1. Results are unchanged, for empty tensors too, provided that
+    unknown size gets a constant target with -1. A Where of a mask that is the same for each item of a batch
+    becomes arithmetic on the batch size. Results are unchanged, for empty tensors too, provided that
     inputs have their declared shapes. An op that runs only for its shape stays if it can fail.
 
     Example: `Reshape(x, Pack(Shape(x)[0], 12, 64))` becomes `Reshape(x, [-1, 12, 64])`.
     """
     load_families()
     known = keeping_errors(rule(sorted(element_rule.keys() - _KEPT))(fold_known_elements))
-    rules = [known, split_shapes, fold_filled_like, drop_needless_reshape, make_target_constant]
+    rules = [
+        known,
+        split_shapes,
+        fold_filled_like,
+        drop_needless_reshape,
+        make_target_constant,
+        fold_repeated_mask,
+    ]
     if not updates_in_place(model):
         apply_rules(model, rules, context)
