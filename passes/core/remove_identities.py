@@ -2,8 +2,9 @@
 
 from passes.ir import Model, Node, is_pure
 from passes.ir.guards import guard_of
-from passes.ir.replace import NEEDS_ANCHOR, hand_over
+from passes.ir.replace import hand_over, needs_anchor
 from passes.ir.semantics import (
+    BARRIER,
     CONTROL_FLOW,
     IN_PLACE,
     MERGE,
@@ -70,6 +71,8 @@ def _remove_identity(node: Node) -> bool:
 
 def _is_a_needed_copy(node: Node) -> bool:
     users = node.successors
+    if BARRIER in node.attrs:
+        return True
     if node.op == "Snapshot" and (guard_of(node).effects or any(user.op in IN_PLACE for user in users)):
         return True
     if any(map(is_protected, users)) or any(is_protected(value.node) for value in node.inputs):
@@ -86,7 +89,7 @@ def _move_control_to_users(node: Node) -> bool:
         return False
     if any(user.op in _TAKES_NO_CONTROL for user in users):
         return False
-    if node.control_users and node.inputs[0].node.op in NEEDS_ANCHOR:
+    if node.control_users and needs_anchor(node.inputs[0].node):
         return False
     for source in sources:
         for user in users:
@@ -99,6 +102,8 @@ def _give_name_to_producer(node: Node) -> bool:
     graph, value = node.graph, node.inputs[0]
     producer = value.node
     if value.index or producer.is_pinned or producer.op in _KEEPS_ITS_NAME or is_known_by_name(producer):
+        return False
+    if node.control_users and needs_anchor(producer):
         return False
     if node.control_inputs and not (is_pure(producer) and len(producer.successors) == 1):
         return False

@@ -5,7 +5,7 @@ from passes.core.prune import prune_graph, with_predecessors
 from passes.ir import Function, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
 from passes.ir.library import nodes_that_must_run
-from passes.ir.semantics import is_protected
+from passes.ir.semantics import has_effects_behind_results, is_protected
 from passes.manager import Context, register_pass
 
 # A larger constant moves into a function only if the file does not come to hold it twice.
@@ -101,7 +101,12 @@ def _read_invariants_before_the_loop(sites: CallSites) -> None:
 
 def _unused_outputs(sites: CallSites) -> set[int]:
     sides = zip(*(node.outputs for node in sites.nodes))
-    return {values[0].index for values in sides if not any(value.is_used for value in values)}
+    unused = {values[0].index for values in sides if not any(value.is_used for value in values)}
+    if unused and any(node.control_users and has_effects_behind_results(node) for node in sites.nodes):
+        # Whoever waits for the node may rely on a result to order an effect.
+        functions = sites.functions[:1] if sites.is_loop else sites.functions
+        return {at for at in unused if not any(guard_of(each.result_nodes[at]).effects for each in functions)}
+    return unused
 
 
 def _unused_arguments(sites: CallSites) -> set[int]:

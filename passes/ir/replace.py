@@ -17,6 +17,7 @@ from passes.ir.semantics import (
     INERT,
     PLACEHOLDER,
     SWITCH,
+    has_effects_behind_results,
     is_known_by_name,
     is_protected,
     is_pure,
@@ -26,15 +27,23 @@ from passes.ir.semantics import (
 _SEARCH_LIMIT = 64
 # A Merge needs only one input, loop ops lead into other frames, and a fed node may not run at all.
 _OPAQUE = (CONTROL_FLOW - SWITCH) | PLACEHOLDER | {FED}
-# A control edge from one of these says nothing about its output: that may be dead, or fed without it.
-NEEDS_ANCHOR = SWITCH | {FED, "PlaceholderWithDefault"}
+# These do not run if their output is fed.
+_MAY_BE_FED = frozenset({FED, "PlaceholderWithDefault"})
 
 Dependency = Value | Node
 
 
+def needs_anchor(node: Node) -> bool:
+    """Whether a control edge from the node says less than reading its output does.
+
+    The output may be dead, or fed, or wait for an effect that the control edge does not wait for.
+    """
+    return node.op in SWITCH or node.op in _MAY_BE_FED or has_effects_behind_results(node)
+
+
 def anchor(value: Value, avoid: Node | None = None) -> Node:
     """A node such that a control edge from it is live exactly when the value is."""
-    if value.node.op not in NEEDS_ANCHOR:
+    if not needs_anchor(value.node):
         return value.node
     for user, _ in value.uses:
         if user.op == "Identity" and user is not avoid and not user.control_inputs and not is_protected(user):
@@ -126,7 +135,7 @@ def dependencies_that_matter(node: Node) -> list[Dependency]:
 
 def _is_anchor(identity: Node) -> bool:
     """Whether its control users would need a new Identity in its place."""
-    return bool(identity.control_users) and any(value.node.op in NEEDS_ANCHOR for value in identity.inputs)
+    return bool(identity.control_users) and any(needs_anchor(value.node) for value in identity.inputs)
 
 
 def _carries_more(identity: Node, needs: list[Dependency]) -> bool:
@@ -254,10 +263,10 @@ def _implied_by(value: Value) -> set[Dependency]:
     for dependency in pending:
         source = _node_of(dependency)
         implied.add(dependency)
-        if dependency is not source and (source in implied or source.op in NEEDS_ANCHOR - SWITCH):
+        if dependency is not source and (source in implied or source.op in _MAY_BE_FED):
             continue
         implied.add(source)
-        if source.op not in NEEDS_ANCHOR:
+        if not needs_anchor(source):
             implied.update(source.outputs)
         if source.op not in _OPAQUE and visited < _SEARCH_LIMIT:
             visited += 1

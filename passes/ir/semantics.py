@@ -34,6 +34,8 @@ _NEVER_PURE = _BOUNDARY | CONTROL_FLOW
 INERT = PLACEHOLDER | {"Const", "NoOp", ARG}
 # These overwrite the buffer of their first input, which therefore must not gain other readers.
 IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
+# Marks a Snapshot that keeps TensorFlow from fusing its neighbours. Grappler would remove an Identity.
+BARRIER = "_fusion_barrier"
 # With this shared name, TensorFlow makes a new resource each time the node runs, and frees it after use.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
@@ -47,6 +49,8 @@ _UNMARKED_EFFECTS = IN_PLACE | {
     "ReadFile",
 }
 _TPU_PREFIXES = ("TPU", "Xla", "_TPU", "_Xla")
+# Keras and transformers use these for key-value caches, on any device.
+_PLAIN_XLA_OPS = frozenset({"XlaDynamicSlice", "XlaDynamicUpdateSlice"})
 _TPU_OPS = frozenset({"AllToAll", "CollectivePermute", "CrossReplicaSum"})
 _TPU_ATTRS = frozenset(
     {"_tpu_replicate", "_replication_info", "_pivot_for_cluster", "_XlaSharding", "_XlaShardingV2"}
@@ -63,7 +67,7 @@ def _op_has_effects(op: str) -> bool:
 
 @functools.cache
 def _is_tpu_op(op: str) -> bool:
-    return op.startswith(_TPU_PREFIXES) or op in _TPU_OPS
+    return (op.startswith(_TPU_PREFIXES) and op not in _PLAIN_XLA_OPS) or op in _TPU_OPS
 
 
 def is_protected(node: Node) -> bool:
@@ -82,6 +86,31 @@ def has_effects(node: Node) -> bool:
 def is_pure(node: Node) -> bool:
     """Whether its outputs depend on its inputs alone, so that it may be folded, merged, moved or dropped."""
     return not (node.op in _NEVER_PURE or node._fed_op or has_effects(node) or is_protected(node))
+
+
+def has_effects_behind_results(node: Node) -> bool:
+    """Whether it runs a function with an effect that is sure to have happened only once a result is there.
+
+    TensorFlow inlines functions before it runs them. A control edge from the node then waits for their
+    control outputs alone; from a Case, it waits for their results alone.
+    """
+    if not _takes_functions(node.op) or not (callees := node.callees) or not has_effects(node):
+        return False
+    model = node.graph.model
+    functions = [
+        model.functions[name] for name in model.reachable_functions(callees) if name in model.functions
+    ]
+    return node.op in CASE or any(
+        each not in function.control_ret.control_inputs and _can_be_noticed(each)
+        for function in functions
+        for each in function
+    )
+
+
+def _can_be_noticed(node: Node) -> bool:
+    """Nothing can tell when a variable was named or a random number drawn."""
+    is_random = node.definition is not None and "seed2" in node.definition.attr_types
+    return node.op != "VarHandleOp" and not is_random and has_effects(node)
 
 
 def is_known_by_name(node: Node) -> bool:

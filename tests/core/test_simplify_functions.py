@@ -88,3 +88,26 @@ def test_trimmed_loops_match_tensorflow(updates, fetched):
         return tf.while_loop(lambda i, *state: i < n, body, start)[1 + fetched]
 
     Traced(loop, x=X, n=np.int32(4)).rewrite(TRIM)
+
+
+@pytest.mark.parametrize("kind", ["If", "Case"])
+@pytest.mark.parametrize("waits_for_the_op", [False, True])
+def test_a_result_that_orders_an_effect_stays(kind, waits_for_the_op):
+    def function(x, k):
+        total = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="total")
+
+        def add():
+            with tf.control_dependencies([tf.raw_ops.AssignAddVariableOp(resource=total, value=tf.exp(x))]):
+                return tf.constant(1)
+
+        with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=total, value=1.0)]):
+            branches = [add, lambda: tf.constant(0)]
+            done = tf.cond(k < 1, *branches) if kind == "If" else tf.switch_case(tf.identity(k), branches)
+        with tf.control_dependencies([done.op.inputs[0].op if waits_for_the_op else done]):
+            return tf.raw_ops.ReadVariableOp(resource=total, dtype=tf.float32)
+
+    model = Traced(function, x=np.float32(0), k=np.int32(0)).load()
+    passes.Pipeline("default").run(model)
+    [branching], [read] = model.graph.find(kind), model.graph.find("ReadVariableOp")
+    assert len(branching.outputs) == 1
+    assert waits_for_the_op or [node.inputs[0] for node in read.control_inputs] == branching.outputs
