@@ -59,7 +59,8 @@ class Folder:
     The budget depends only on the constants that the model holds now, so folding again adds nothing.
     """
 
-    def __init__(self, model: Model, max_bytes: int, max_growth: int) -> None:
+    def __init__(self, model: Model, max_bytes: int, max_growth: int, widen: bool = False) -> None:
+        self._widen = widen
         self._model = model
         self._max_bytes = max_bytes
         self._max_growth = max_growth
@@ -79,7 +80,11 @@ class Folder:
         if any(tensor.nbytes > _MAX_SPLAT_INPUT and tensor.is_splat for tensor in inputs.values()):
             return Declined("an input is too large")
         freed = [tensor for value, tensor in inputs.items() if _only_read_by(value, node)]
-        weights = sum(tensor.size for value, tensor in inputs.items() if _is_used_up(value, tensor, node))
+        used_up = [tensor for value, tensor in inputs.items() if _is_used_up(value, tensor, node)]
+        weights = sum(tensor.size for tensor in used_up)
+        if not self._widen and used_up and node.output.dtype is not DType.STRING:
+            # Weights that are stored in 8 or 16 bits have no room for as many floats.
+            weights = min(weights, sum(tensor.nbytes for tensor in used_up) // _item_bytes(node, arrays))
         largest = max(element_count(value.shape) or 0 for value in node.outputs)
         if largest > weights and largest * _item_bytes(node, arrays) > self._max_bytes * _SPLAT_FACTOR:
             return Declined("the result is too large")

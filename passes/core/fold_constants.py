@@ -68,12 +68,18 @@ def _lacks_kernel(node: Node) -> bool:
 
 @register_pass("fold-constants")
 def fold_constants(
-    model: Model, context: Context, *, max_bytes: int = MAX_BYTES, max_growth: int = MAX_GROWTH
+    model: Model,
+    context: Context,
+    *,
+    max_bytes: int = MAX_BYTES,
+    max_growth: int = MAX_GROWTH,
+    widen: bool = False,
 ) -> None:
     """Replace ops on constants by their results.
 
-    A weight that only changes form (transposed, cast, scaled) is always folded. A result larger than the
-    constants that it frees is folded up to `max-bytes` (16 times that for one repeated value), and only
+    A weight that only changes form (transposed, cast, scaled) is always folded, but into a wider type only
+    with `widen` or inside an engine, so int8 and float16 weights stay small. Any other result larger than
+    the constants that it frees is folded up to `max-bytes` (16 times that for one repeated value), and only
     while all constants of that size together stay under `max-growth` plus a sixteenth of the larger ones.
 
     Results are TensorFlow's bit for bit, except that transcendental functions and floating-point sums are
@@ -84,7 +90,7 @@ def fold_constants(
 
     Example: `x * Transpose(w)` becomes `x * w2`, where `w2` holds the transposed weights.
     """
-    folding = fold_constant.bind(folder=Folder(model, max_bytes, max_growth))
+    folding = fold_constant.bind(folder=Folder(model, max_bytes, max_growth, widen or model.is_private))
     left: dict[str, str] = {}
     for graph in model.graphs:
         if any(map(constant_inputs, graph)):

@@ -56,7 +56,7 @@ def test_a_fetched_op_with_several_outputs_keeps_its_name():
 
 
 def test_a_weight_that_only_changes_form_folds_whatever_its_size():
-    result = fold(lambda x: tf.transpose(tf.cast(WEIGHTS.astype(np.float16), tf.float32) * 2)[:3, 0] + x)
+    result = fold(lambda x: tf.transpose(tf.cast(WEIGHTS.astype(np.int32), tf.float32) * 2)[:3, 0] + x)
     assert result.ops == {"Placeholder": 1, "Const": 1, "AddV2": 1, "Identity": 1}
 
 
@@ -207,3 +207,12 @@ def test_a_result_still_waits_for_an_assertion():
 def test_function_bodies_are_folded():
     callee = tf.function(lambda x: x + tf.constant(2.0) * 3, autograph=False)
     assert "Mul" not in fold(callee).ops
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+def test_narrow_weights_are_widened_only_on_request(dtype):
+    weights = (np.arange(400 * 400) % 100).astype(dtype).reshape(400, 400)
+    graph = Traced(lambda x: x * (tf.cast(tf.transpose(weights), tf.float32) * 0.5), x=np.float32(1))
+    kept = graph.rewrite("fold-constants").ops
+    assert kept["Cast"] and not kept["Transpose"]
+    assert not graph.rewrite("fold-constants{widen=true}").ops["Cast"]
