@@ -16,10 +16,10 @@ from passes.ops import infer_shapes
 def bind_inputs(model: Model, context: Context, *, inputs: tuple[str, ...], values: tuple[str, ...]) -> None:
     """Replace inputs by constants, so that later passes can fold them and drop dead branches.
 
-    `inputs` are signature keys or fed tensors, and `values` has one entry for each: a number, `true`,
-    `false`, a string or a quoted JSON list. One value fills an input of known shape. Results are those of
-    the original with these values fed. The inputs leave the signatures, except in a TensorFlow 2
-    SavedModel, whose functions go on taking them and ignore them.
+    `inputs` are signature keys, fed tensors or PlaceholderWithDefault nodes, and `values` has one entry for
+    each: a number, `true`, `false`, a string or a quoted JSON list. One value fills an input of known
+    shape. Results are those of the original with these values fed. The inputs leave the signatures, except
+    in a TensorFlow 2 SavedModel, whose functions go on taking them and ignore them.
 
     Example: `bind-inputs{inputs=[is_training,keep_prob],values=[false,1.0]},default`.
     """
@@ -28,7 +28,7 @@ def bind_inputs(model: Model, context: Context, *, inputs: tuple[str, ...], valu
     bound = {
         value: _parse(name, text, value)
         for name, text in paired(inputs, values, "values").items()
-        for value in inputs_named(model, name)
+        for value in _unfed_default(model, name) or inputs_named(model, name)
     }
     fed = list(bound)
     for argument, operands in arguments_with_operands(model):
@@ -49,6 +49,13 @@ def bind_inputs(model: Model, context: Context, *, inputs: tuple[str, ...], valu
         context.note(f"the SavedModel's functions still take {', '.join(inputs)}, and ignore what is passed")
     else:
         _forget_inputs(model, {value.name for value in fed})
+
+
+def _unfed_default(model: Model, name: str) -> list[Value]:
+    graph, name = model.graph, name.removesuffix(":0")
+    is_key = any(name in each.inputs for each in model.signatures.values())
+    is_default = not is_key and name in graph and graph.node(name).op == "PlaceholderWithDefault"
+    return [graph.node(name).output] if is_default else []
 
 
 def _forget_inputs(model: Model, names: set[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from passes.core._buffers import overwriter
-from passes.ir import Array, Model, Node, Value, is_pure
+from passes.ir import Array, DType, Model, Node, Value, is_pure
 from passes.manager import Builder, Context, Outcome, Rule, apply_rules
 
 
@@ -38,6 +38,9 @@ def uniform(value: Value) -> Array | None:
     """The scalar that fills the whole value, down to the sign of a zero."""
     if value.node.op in ("ZerosLike", "OnesLike") and value.dtype.has_numpy:
         return np.array(value.node.op == "OnesLike").astype(value.dtype.numpy)
+    if _is_cast_mask(value):
+        truth = uniform(value.node.inputs[0])
+        return None if truth is None else truth.astype(value.dtype.numpy)
     tensor = (value.node.inputs[1] if value.node.op == "Fill" else value).tensor
     if tensor is None or not tensor.size or tensor.dtype.numpy.hasobject:
         return None
@@ -50,9 +53,21 @@ def uniform(value: Value) -> Array | None:
     return first if is_uniform else None
 
 
+def _is_cast_mask(value: Value) -> bool:
+    if value.node.op != "Cast" or not (value.dtype.is_floating or value.dtype.is_integer):
+        return False
+    return value.node.inputs[0].dtype is DType.BOOL
+
+
+def _has_shape_of(operand: Value, target: Value) -> bool:
+    """Whether it is filled to the other's shape, which holds although the rank is unknown."""
+    fill = (operand.node.inputs[0] if operand.node.op == "Cast" else operand).node
+    return fill.op == "Fill" and fill.inputs[0].node.op == "Shape" and fill.inputs[0].node.inputs[0] is target
+
+
 def fits_into(operand: Value, target: Value) -> bool:
     """Whether broadcasting the two together cannot fail and gives the shape of `target`."""
-    if operand.shape == ():
+    if operand.shape == () or _has_shape_of(operand, target):
         return True
     if operand.shape is None or target.shape is None or len(operand.shape) > len(target.shape):
         return False

@@ -1,0 +1,137 @@
+"""Patterns that Grappler's remapper gets wrong.
+
+With TF_ENABLE_ONEDNN_OPTS=1, `python -m tests.core.faulty_fusions PIPELINE...` lists those that differ.
+"""
+
+import json
+import math
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+import passes
+from bindings.tensorflow import default_session, import_graph
+from passes.formats import graph_def_bytes
+from passes.verify.tolerance import difference
+from tests.core.rule_tables import numbers, trace
+
+INPUTS = {
+    "rows": numbers(4, 6),
+    "tokens": numbers(2, 3, 6) / 10,
+    "image": numbers(2, 4, 4, 6),
+    "mask": numbers(2, 1, 4, 8),
+}
+
+
+def normalized(x, axes, shape, square=tf.math.squared_difference):
+    mean = tf.reduce_mean(x, axes, keepdims=True)
+    factor = tf.math.rsqrt(tf.reduce_mean(square(x, mean), axes, keepdims=True) + 1e-5) * numbers(*shape)
+    return x * factor + (numbers(*shape) * 2 - mean * factor)
+
+
+def centered_first(x):
+    mean = tf.reduce_mean(x, [2], keepdims=True)
+    variance = tf.reduce_mean(tf.math.squared_difference(x, mean), [2], keepdims=True)
+    return (x - mean) / tf.sqrt(variance + 1e-5) * numbers(6) + numbers(6) * 2
+
+
+def as_batch_norm(x, shape):
+    count = math.prod(shape)
+    rows = tf.shape(x)[0] * (math.prod(x.shape[1:]) // count)
+    y, *_ = tf.compat.v1.nn.fused_batch_norm(
+        tf.reshape(x, [1, rows, count, 1]), tf.fill([rows], 1.0), tf.fill([rows], 0.0), data_format="NCHW"
+    )
+    return tf.reshape(y, tf.shape(x)) * numbers(*shape) + numbers(*shape) * 2
+
+
+def second_half(x):
+    first, second = tf.split(x, 2, -1)
+    return second, tf.reduce_sum(first)
+
+
+def dense(x):
+    return tf.nn.bias_add(x @ numbers(6, 6), numbers(6))
+
+
+def convolved(x):
+    return tf.nn.bias_add(tf.nn.conv2d(x, numbers(1, 1, 6, 6), 1, "SAME"), numbers(6))
+
+
+def leaky(x, slope):
+    return tf.maximum(x * slope, x)
+
+
+def gelu(x, factor):
+    return 0.5 * x * (1 + tf.math.erf(x * factor))
+
+
+def hard_swish(x, factor):
+    return factor * x * tf.nn.relu6(x + 3)
+
+
+def gated(x, gate):
+    return x * (opened := gate(x)), opened
+
+
+def scores(x, mask):
+    return tf.matmul(x, tf.abs(x), transpose_b=True) * 0.25 + mask
+
+
+FAULTY = [
+    ("block_normalization", lambda tokens: normalized(tokens, [2], [6])),
+    ("block_normalization", lambda tokens: normalized(tokens, [2], [6], lambda a, b: tf.pow(a - b, 2))),
+    ("block_normalization", lambda tokens: centered_first(tokens)),
+    ("block_normalization", lambda image: normalized(image, [1, 2], [4, 4, 6])),
+    ("block_normalization", lambda image: normalized(second_half(image)[0], [1, 2], [3])),
+    ("block_keras_layer_norm", lambda tokens: as_batch_norm(tokens, [3, 6])),
+    ("block_leaky_relu", lambda rows: leaky(rows, 2)),
+    ("block_leaky_relu", lambda rows: leaky(second_half(rows)[0], 0.5)),
+    ("block_self_gating", lambda rows: gated(rows, tf.sigmoid)),
+    ("block_self_gating", lambda rows: gated(rows, lambda x: tf.tanh(tf.nn.softplus(x)))),
+    ("block_self_gating", lambda image: tf.nn.leaky_relu(gated(convolved(image), tf.sigmoid)[0])),
+    ("block_inexact_activation", lambda rows: gelu(dense(rows / 4), 0.7)),
+    ("block_inexact_activation", lambda image: hard_swish(convolved(image), 0.17)),
+    ("block_masked_product", lambda image, mask: scores(image, second_half(mask)[0])),
+    ("block_masked_product", lambda image, mask: scores(image[:1], mask[..., :4])),
+    ("block_scaled_elu", lambda rows: tf.nn.elu(dense(rows + tf.abs(rows)) * rows + rows)),
+]
+SOUND = [
+    ("axes from the end", lambda tokens: normalized(tokens, [-1], [6])),
+    ("last axis", lambda tokens: as_batch_norm(tokens, [6])),
+    ("leaky relu", lambda rows: leaky(rows, 0.2)),
+    ("swish", lambda image: gated(convolved(image), tf.sigmoid)[0]),
+    ("gelu", lambda rows: gelu(dense(rows), math.sqrt(0.5))),
+    ("hard swish", lambda image: hard_swish(convolved(image), 1 / 6)),
+    ("attention", lambda image, mask: scores(image, mask[..., :4])),
+    ("elu", lambda rows: tf.nn.elu(dense(rows) + rows)),
+]
+
+
+def traced(function):
+    return trace(function, INPUTS, {"tokens": [None, 3, 6]})
+
+
+def differs_in_stock(graph, pipeline):
+    model = graph.load()
+    passes.Pipeline.parse(pipeline).run(model)
+    with default_session() as session, session.graph.as_default():
+        import_graph(graph_def_bytes(model), with_grappler=True)
+        try:
+            results = session.run(graph.outputs, graph.feeds)
+        except tf.errors.OpError:
+            return True
+    return any(difference(np.asarray(want), np.asarray(got)) for want, got in zip(graph.run(), results))
+
+
+if __name__ == "__main__":
+    graphs = [traced(function) for _, function in FAULTY + SOUND]
+    pipelines = sys.argv[1:] or ["default"]
+    print(
+        json.dumps(
+            {
+                each: [at for at, graph in enumerate(graphs) if differs_in_stock(graph, each)]
+                for each in pipelines
+            }
+        )
+    )

@@ -1,0 +1,45 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import passes
+from tests.core.faulty_fusions import FAULTY, SOUND, normalized, traced
+from tests.core.rule_tables import fired_exactly, numbers, table
+from tests.graphs import Traced
+
+PASSES = "remove-identities,block-faulty-fusions"
+
+
+@table(*FAULTY)
+def test_a_faulty_pattern_is_blocked_once_and_for_all(label, function):
+    graph = traced(function)
+    assert label in fired_exactly(PASSES, graph)
+    model = graph.load()
+    passes.Pipeline("default").run(model)
+    assert not any(record.changed for record in passes.Pipeline("default").run(model).passes)
+
+
+@table(*SOUND)
+def test_a_sound_pattern_may_still_fuse(label, function):
+    fired = traced(function).rewrite("default", rtol=1e-5, atol=1e-5).fired
+    assert not [name for name in fired if name.startswith("block_")]
+
+
+def test_a_layer_norm_gains_no_node_unless_its_rank_is_unknown():
+    for shape, barriers in (([2, 3, 6], 0), (None, 1)):
+        graph = Traced(lambda x: normalized(x, [2], [6]), {"x": shape}, x=numbers(2, 3, 6))
+        result = graph.rewrite("default")
+        assert (result.fired["block_normalization"], result.ops["Snapshot"]) == (1, barriers)
+
+
+def test_results_are_kept_with_grappler_and_onednn_on():
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.core.faulty_fusions"],
+        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        check=True,
+    )
+    assert json.loads(done.stdout.splitlines()[-1])["default"] == []
