@@ -1,1 +1,1 @@
-"""Graphs drawn by Hypothesis and built by TensorFlow, valid by construction."""
+"""Graphs made from seeds and built by TensorFlow, valid by construction."""

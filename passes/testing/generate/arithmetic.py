@@ -73,9 +73,8 @@ def there_and_back(draft: Draft, x: Operand) -> Operand:
     # A float that no integer can hold casts to an undefined one.
     integers = [] if x.dtype.is_floating and draft.special_values else [tf.int64, tf.int32]
     between = draft.choice([x.dtype, tf.bool, *integers, *([tf.float64, tf.float16] * x.dtype.is_floating)])
-    source = (
-        tf.tanh(tf.where(tf.math.is_finite(x), x, 0)) * 4 if x.dtype.is_floating and between.is_integer else x
-    )
+    is_rounded = x.dtype.is_floating and between.is_integer
+    source = tf.clip_by_value(tf.where(tf.math.is_finite(x), x, 0), -4, 4) if is_rounded else x
     return tf.raw_ops.Cast(x=tf.raw_ops.Cast(x=source, DstT=between), DstT=x.dtype)
 
 

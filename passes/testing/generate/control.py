@@ -115,10 +115,7 @@ def check_numerics(draft: Draft, x: Operand) -> Operand:
 
 @motif("VarHandleOp ReadVariableOp")
 def stored_variable(draft: Draft, x: Operand) -> Operand:
-    value = draft.array([size or 1 for size in dims_of(x)][-1:])
-    handle = _new_variable(draft, value.shape)
-    draft.variables[handle.op.name] = value
-    return x * _read(handle, x, value.shape)
+    return x * draft.stored(draft.array([size or 1 for size in dims_of(x)][-1:]))
 
 
 @motif("VarHandleOp ReadVariableOp AssignVariableOp AssignAddVariableOp")
@@ -127,13 +124,13 @@ def written_variable(draft: Draft, x: Operand) -> Operand:
     if draft.is_in_loop:
         # Iterations overlap, so their writes would race.
         return tf.identity(x)
-    handle = _new_variable(draft, x.shape)
+    handle = draft.variable(x.shape)
     with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=handle, value=x)]):
-        first = _read(handle, x, x.shape)
+        first = draft.read(handle, x.shape)
     with tf.control_dependencies([first.op]):
         write = tf.raw_ops.AssignAddVariableOp(resource=handle, value=tf.ones_like(x))
     with tf.control_dependencies([write]):
-        return _read(handle, x, x.shape) + first
+        return draft.read(handle, x.shape) + first
 
 
 @motif("VariableV2 Assign AssignAdd")
@@ -159,17 +156,37 @@ def seeded_draws(draft: Draft, x: Operand) -> Operand:
 @motif("TensorListReserve TensorListSetItem TensorListStack TensorArrayV3", nests=True)
 def map_over_rows(draft: Draft, x: Operand) -> Operand:
     rows = tf.stack([x, draft.partner(x)])
+    # AutoGraph would spend seconds on rewriting the generator's own code.
+    step = tf.autograph.experimental.do_not_convert(lambda row: draft.body(row, is_loop=True))
     with _control_flow(draft, is_functional=draft.chance()):
-        return _shaped_like(tf.map_fn(lambda row: draft.body(row, is_loop=True), rows)[1], x)
+        return _shaped_like(tf.map_fn(step, rows)[1], x)
 
 
-def _new_variable(draft: Draft, shape: object) -> Operand:
-    with draft.outermost():
-        name = draft.graph.unique_name("variable")
-        return tf.raw_ops.VarHandleOp(dtype=draft.dtype, shape=shape, shared_name=name, name=f"{name}/")
+@motif("If Case While StatefulPartitionedCall AssignAddVariableOp")
+def write_ordered_by_a_result(draft: Draft, x: Operand) -> Operand:
+    """A function writes a variable. A later read waits for nothing but a result of that function."""
+    if draft.depth:
+        return tf.identity(x)
+    handle = draft.variable(x.shape)
 
+    def add() -> Operand:
+        # Several ops, so that a read that does not wait comes first.
+        with tf.control_dependencies(
+            [tf.raw_ops.AssignAddVariableOp(resource=handle, value=abs(-abs(x) - 1))]
+        ):
+            return tf.constant(1)
 
-def _read(handle: Operand, x: Operand, shape: object) -> Operand:
-    value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=x.dtype)
-    value.set_shape(shape)
-    return value
+    def nothing() -> Operand:
+        return tf.constant(0)
+
+    callers = [
+        lambda: tf.cond(tf.identity(_predicate(draft)), add, nothing),
+        lambda: tf.switch_case(tf.identity(_small_number(draft, 2)), [add, nothing, add]),
+        lambda: tf.while_loop(lambda index, _: index < 1, lambda index, _: (index + 1, add()), (0, 0))[1],
+        lambda: tf.function(add, autograph=False)(),
+    ]
+    first = tf.raw_ops.AssignVariableOp(resource=handle, value=x)
+    with _control_flow(draft, is_functional=True), tf.control_dependencies([first]):
+        result = draft.choice(callers)()
+    with tf.control_dependencies([draft.choice([tf.identity, tf.zeros_like])(result)]):
+        return draft.read(handle, x.shape)

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from hypothesis import strategies as st
 
 from bindings import tensorflow
 from passes.ir import Array
@@ -43,6 +43,8 @@ class Motif:
 
 
 MOTIFS: list[Motif] = []
+# The traits of a motif that has weights.
+LAYER = {"needs_floats": True, "rounds": True}
 
 
 def motif(ops: str, **traits: bool) -> Callable[[_T], _T]:
@@ -62,8 +64,8 @@ def dims_of(x: Operand) -> Dims:
 class Draft:
     """Use it inside the graph's `as_default()`."""
 
-    def __init__(self, draw: st.DrawFn, motifs: Sequence[Motif], dtype: str, special_values: bool) -> None:
-        self.draw = draw
+    def __init__(self, seed: int, motifs: Sequence[Motif], dtype: str, special_values: bool) -> None:
+        self.reseed(seed)
         self.graph = tf.compat.v1.get_default_graph()
         self.dtype = tf.as_dtype(dtype)
         self.special_values = special_values
@@ -73,17 +75,23 @@ class Draft:
         self.variables: dict[str, Array] = {}
         self.depth = 0
         self.is_in_loop = False
-        # One drawn seed for all values keeps examples small enough to shrink.
-        self._random = np.random.default_rng(self.integer(0, 255))
+
+    def reseed(self, *seeds: int) -> None:
+        """Each motif has a seed of its own, so that Hypothesis can shrink a graph by dropping motifs."""
+        self._random = np.random.default_rng(seeds)
+        self._choices = random.Random(self._random.bytes(8))
 
     def choice(self, choices: Sequence[_T]) -> _T:
         return choices[self.integer(0, len(choices) - 1)]
 
     def integer(self, low: int, high: int) -> int:
-        return self.draw(st.integers(low, high))
+        return self._choices.randint(low, high)
 
     def chance(self) -> bool:
-        return self.draw(st.booleans())
+        return self.integer(0, 1) == 1
+
+    def permutation(self, count: int) -> list[int]:
+        return self._choices.sample(range(count), count)
 
     def array(self, shape: Sequence[int], dtype: Any = None) -> Array:
         """Small multiples of a quarter, whose sums and products are exact; perhaps with special values."""
@@ -111,6 +119,33 @@ class Draft:
             name = f"input{len(self.placeholders)}"
             self.placeholders.append(tf.compat.v1.placeholder(dtype or self.dtype, dims, name))
         return self.placeholders[-1]
+
+    def variable(self, shape: object) -> Operand:
+        """The handle of a new resource variable."""
+        with self.outermost():
+            name = self.graph.unique_name("variable")
+            return tf.raw_ops.VarHandleOp(dtype=self.dtype, shape=shape, shared_name=name, name=f"{name}/")
+
+    def read(self, handle: Operand, shape: object) -> Operand:
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=self.dtype)
+        value.set_shape(shape)
+        return value
+
+    def stored(self, value: Array) -> Operand:
+        """A variable from the checkpoint. Grappler takes it for a constant only once it is frozen."""
+        handle = self.variable(value.shape)
+        self.variables[handle.op.name] = value
+        return self.read(handle, value.shape)
+
+    def weights(self, *shape: int, fill: float | None = None) -> Operand:
+        """A constant or a stored variable."""
+        value = self.array(shape) / 2 if fill is None else np.full(shape, fill)
+        return self.choice([tf.constant, self.stored])(np.asarray(value, self.dtype.as_numpy_dtype))
+
+    def image(self, x: Operand) -> Operand:
+        """`x` if it is an image of known size, at least 3 by 3, else a new input."""
+        fits = x.shape.rank == 4 and None not in dims_of(x)[1:] and min(x.shape[1:3]) >= 3
+        return x if fits else self.new_input(4, smallest=3)
 
     def new_input(self, rank: int, smallest: int = 1) -> Operand:
         dims: Dims = [self.integer(smallest, smallest + 3) for _ in range(rank)]

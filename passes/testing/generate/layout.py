@@ -3,13 +3,8 @@
 import math
 
 import numpy as np
-from hypothesis import strategies as st
 
 from passes.testing.generate.draft import Draft, Operand, dims_of, motif, tf
-
-
-def _order(draft: Draft, x: Operand) -> list[int]:
-    return list(draft.draw(st.permutations(range(x.shape.rank))))
 
 
 def _transpose(x: Operand, order: list[int]) -> Operand:
@@ -30,13 +25,13 @@ def _restored(y: Operand, x: Operand) -> Operand:
 @motif("Transpose")
 def transposes(draft: Draft, x: Operand) -> Operand:
     for _ in range(draft.integer(1, 2)):
-        x = _transpose(x, _order(draft, x))
+        x = _transpose(x, draft.permutation(x.shape.rank))
     return x
 
 
 @motif("Transpose Abs Mul AddV2")
 def between_transposes(draft: Draft, x: Operand) -> Operand:
-    order = _order(draft, x)
+    order = draft.permutation(x.shape.rank)
     y = _transpose(x, order)
     kind = draft.integer(0, 2)
     if kind == 2:
