@@ -7,28 +7,23 @@ import pytest
 import tensorflow as tf
 
 from bindings import tensorrt
-from passes.cli import comparing
 from passes.testing.backend import InterpreterBackend
 
 pytestmark = pytest.mark.skipif(not tensorrt.is_installed(), reason="needs TensorRT")
 
 
 def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch):
-    monkeypatch.setattr(comparing, "why_no_gpu", lambda: "there is no GPU")
     options = ["--precision", "FP16", "--shape", "image=1x8x8x3:2x8x8x3:4x8x8x3", "--workspace", "1G"]
     out = graphpass("trt", saved_model, "-o", "out", *options, "--report", "r.json", "--verify").out
-    assert "1 engine for" in out and "only the native path was compared" in out
+    assert "1 engine for" in out and "through the engines" in out
     report = json.loads(Path("r.json").read_text())
     assert (len(report["engines"]), report["unconverted"]) == (1, [])
     (engine,) = json.loads(graphpass("inspect", "out", "--json").out)["engines"]
     assert engine["precision"] == "fp16" and engine["plans"][0]["profile"][0][2] == [4, 8, 8, 3]
 
-    monkeypatch.setattr(comparing, "why_no_gpu", lambda: None)
     monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
     assert "engine calls" in graphpass("verify", saved_model, "out").out
-    assert (
-        "through the engines: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out
-    )
+    assert "engine at fault: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out
     assert (
         "TensorRT ran, without TensorFlow"
         in graphpass("run", "out", "--shape", "2x8x8x3", "--repeats", 1).out
@@ -46,8 +41,6 @@ def test_a_mixed_precision_model_is_verified_at_its_own_precision(graphpass, mon
     module = tf.Module()
     module.serve = tf.function(network, [tf.TensorSpec([4, 32], name="x")])
     tf.saved_model.save(module, "mixed", module.serve)
-    monkeypatch.setattr(comparing, "why_no_gpu", lambda: None)
-    monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
     out = graphpass("trt", "mixed", "-o", "out", "--verify").out
     assert "engine calls" in out and "the original computes in bf16" in out
     graphpass("verify", "mixed", "out", "--tolerance", "1e-4", code=1)

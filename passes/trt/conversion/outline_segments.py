@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from passes.formats import origin_of
-from passes.ir import Graph, Model, Node
+from passes.ir import DType, Graph, Model, Node
 from passes.manager import Context, Pipeline, register_pass
 from passes.trt.conversion.native import negligible_segments
+from passes.trt.fusions.float_sizes import emulate_float_sizes
 from passes.trt.plugins.tiled_loops import outline_tiled_suppression
 from passes.trt.segmentation import checks  # noqa: F401
 from passes.trt.segmentation.grouping import find_independent
@@ -26,7 +27,7 @@ class OutlineSegments:
     Independent segments of one stage merge, with `merge-independent`. Where TensorFlow is needed anyway, a
     segment with less than `min-share` of the arithmetic stays native. It runs `defer-checks` first.
     `for-tftrt` leaves out what TF-TRT cannot convert. The loops of `tf.image.non_max_suppression_padded`
-    become a call of their own, which a built-in kernel serves.
+    become a call of their own, which a built-in kernel serves. Float64 sizes are emulated in int64.
 
     Example: `Unique(Relu(MatMul(x, w) + b))` becomes `Unique(PartitionedCall(x, f=graphpass_segment_0))`.
     """
@@ -43,6 +44,7 @@ class OutlineSegments:
             context.note(f"excluding {name!r} has no effect: nothing in the optimized model matches it")
         if not self.for_tftrt:
             context.run(Pipeline("defer-checks"), model)
+            emulate_float_sizes(model, context, DType.FLOAT64)
             for call in outline_tiled_suppression(model):
                 context.fired("outline-nms-loop", call.name)
         checker = SupportChecker(

@@ -7,6 +7,7 @@ from passes.ops import traits
 from passes.trt.fusions import (  # noqa: F401
     activations,
     convolutions,
+    float_sizes,
     normalization,
     pointwise,
     products,
@@ -27,7 +28,7 @@ def fuse_dilations(model: Model, context: Context) -> None:
 
 # The bias goes last, since it turns a convolution into an op that no other pattern matches.
 _ORDER = """
-    dilations layer-norm batch-dense early-bias pad-convolution pad-pool keep-axes
+    float-sizes dilations layer-norm batch-dense early-bias pad-convolution pad-pool keep-axes
     gelu stem merge-pointwise merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads
     single-pixel separate-pointwise split-convolution split-product bias
 """
