@@ -101,3 +101,8 @@ def test_an_object_that_loses_its_variables_is_not_revived_as_its_class(tmp_path
         save_v2(tmp_path / "model", lambda x: x @ kernel, kernel=kernel, optimizer=Optimizer())
     )
     assert result.frozen == 2
+
+
+def test_weights_that_keras_lists_twice_are_frozen(cases):
+    model = passes.load(cases / "models/hub_llama/saved_model")
+    assert passes.Pipeline("default").run(model).ops_after["ReadVariableOp"] == 0

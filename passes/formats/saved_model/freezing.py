@@ -92,7 +92,9 @@ def _decide(
             kept.update(_obstacles(model, uses, name, model.variables))
     if meta is not None and meta.objects is not None:
         captured = {name for captures in model.endpoints.values() for name in captures}
-        unused = meta.objects.attributes - captured
+        # Keras 3.8 to 3.13 list each variable twice, and the signatures read the one that nothing captures.
+        read = {node.name for node in ancestors(graph.value(name).node for name in graph.outputs)}
+        unused = meta.objects.attributes - captured - read
         kept.update({name: "only Python code can use it" for name in model.variables if name in unused})
         if None in captured and (unmatched := set(model.variables) - meta.objects.variables):
             kept.update(dict.fromkeys(sorted(unmatched), "the object graph does not say what it is"))
