@@ -6,7 +6,7 @@ from passes.ir import GraphpassError, Model
 from passes.manager import Context, register_pass
 from passes.trt.conversion.report import ConversionSection
 from passes.trt.conversion.store_probes import keeping_first
-from passes.trt.precision.choices import TABLE, choices_of
+from passes.trt.precision.choices import TABLE, choose
 from passes.trt.precision.samples import open_samples
 from passes.trt.precision.table import CalibrationTable, check_table, read_table
 from passes.trt.segmentation.segments import segments
@@ -56,7 +56,6 @@ def choose_precision(
 
     With `any-int8`, products become INT8 even if the installed TensorRT cannot build them so.
 
-    Example: with `precision=fp16`, a product that overflowed on the samples stays in float32.
+    Example: with `precision=fp16`, the Softmax of `Log(Softmax(x))` stays in float32.
     """
-    for segment in segments(model):
-        choices_of(segment, precision, any_int8)
+    choose(segments(model), precision, any_int8)

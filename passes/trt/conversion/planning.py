@@ -13,7 +13,7 @@ from passes.trt.engines.faults import first_failing_node
 from passes.trt.engines.profiles import Profiles, engine_profiles
 from passes.trt.engines.settings import EngineSettings, Profile
 from passes.trt.engines.shape_ranges import Scenario
-from passes.trt.precision.choices import Choices, choices_of
+from passes.trt.precision.choices import Choices, choices_of, choose
 from passes.trt.segmentation.digest import segment_digest
 from passes.trt.segmentation.segments import Segment
 
@@ -60,6 +60,7 @@ class Planner:
         """A segment that fails is dissolved, and its nodes form new segments around the one at fault."""
         converted: list[Converted] = []
         while segments:
+            choose(segments)
             wanted = engine_profiles(self._model, self._scenarios, [each.call.inputs for each in segments])
             engines = [
                 Converted(each, choices_of(each), ranges, self._common)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bindings import numpy_types
-from passes.ir import Array, Node
+from passes.ir import Array, Node, Value
+from passes.ops import traits
 from passes.trt.network import workarounds
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic
@@ -18,6 +19,8 @@ QUANTIZE = "_EngineQuantize"
 
 FLOAT32 = np.dtype(np.float32)
 _FLOAT16 = np.dtype(np.float16)
+# A larger constant leaves its op's result little room below 65,504, and float16 skips whole numbers there.
+_LARGEST_CONSTANT = 2048
 _LOW = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "float16"}
 
 
@@ -44,8 +47,8 @@ def choose_types(
         return FLOAT32, FLOAT32 if "Conv" in node.op else low
     if lacks_layer(node, precision):
         return FLOAT32, FLOAT32
-    constants = (x.array for x in floats if x.array is not None)
-    if low == _FLOAT16 and not all(is_in_range(largest_magnitude(each), low) for each in constants):
+    sizes = (largest_magnitude(x.array) for x in floats if x.array is not None)
+    if low == _FLOAT16 and (_squares(node) or not all(_is_moderate(size) for size in sizes)):
         return FLOAT32, FLOAT32
     if arithmetic is Arithmetic.PRODUCT:
         return low, low
@@ -54,6 +57,25 @@ def choose_types(
     is_low = all(x.dtype == low for x in tensors) if tensors else any(x.rank > 1 for x in floats)
     followed = low if is_low else FLOAT32
     return (FLOAT32 if arithmetic is Arithmetic.BOUNDED else followed), followed
+
+
+def _squares(node: Node) -> bool:
+    """Whether it multiplies a tensor by itself, or makes the terms of a dot product."""
+    if node.op == "Mul" and all(value.tensor is None for value in node.inputs):
+        return node.inputs[0] is node.inputs[1] or all(user.op == "Sum" for user in node.output.users)
+    if node.op in traits.MATRIX_PRODUCT or node.op == "Einsum":
+        return len(node.inputs) == 2 and _before_layout(node.inputs[0]) is _before_layout(node.inputs[1])
+    return False
+
+
+def _before_layout(value: Value) -> Value:
+    while value.node.op in ("ExpandDims", "Reshape", "Squeeze", "Transpose"):
+        value = value.node.inputs[0]
+    return value
+
+
+def _is_moderate(size: float) -> bool:
+    return size <= _LARGEST_CONSTANT and is_in_range(size, _FLOAT16)
 
 
 def largest_magnitude(array: Array) -> float:

@@ -1,6 +1,6 @@
 """Which nodes of a segment compute in another precision than FP16 or BF16, and why."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from passes.ir import Node, Value
 from passes.ops import infer_shapes
 from passes.trt.network.precision import is_in_range, lacks_layer, narrow_type
 from passes.trt.network.registry import Arithmetic, converters
+from passes.trt.precision.analysis import sensitive_nodes
 from passes.trt.precision.products import as_product, is_product
 from passes.trt.precision.table import CalibrationTable, Figures
 from passes.trt.segmentation.segments import Segment, original_name
@@ -39,24 +40,35 @@ class Choices:
         self.limits = {}
 
 
-def choices_of(segment: Segment, precision: str = "fp32", any_int8: bool = False) -> Choices:
-    """What is stored in the segment, after choosing it if need be. Its own precision comes first.
+def choose(segments: Sequence[Segment], precision: str = "fp32", any_int8: bool = False) -> None:
+    """Store its choices in each segment that has none. A segment's own precision comes first.
 
     With `any_int8`, layers become INT8 whether or not the installed TensorRT can build them.
     """
-    if "kept" not in segment.stored:
-        refusal = (lambda kind: None) if any_int8 else tensorrt_int8.refusal
-        segment.store(asdict(_choose(segment, segment.precision or precision, refusal)))
+    refusal = (lambda kind: None) if any_int8 else tensorrt_int8.refusal
+    open_ = {each: each.precision or precision for each in segments if "kept" not in each.stored}
+    is_narrow = any(each != "fp32" for each in open_.values())
+    sensitive = sensitive_nodes(segments[0].function.model) if is_narrow else {}
+    for segment, own in open_.items():
+        segment.store(asdict(_choose(segment, own, sensitive, refusal)))
+
+
+def choices_of(segment: Segment) -> Choices:
     stored = segment.stored
     kept = {name: (wider, reason) for name, (wider, reason) in stored["kept"].items()}
     return Choices(stored["precision"], stored["limits"], kept)
 
 
-def _choose(segment: Segment, precision: str, refusal: Callable[[LayerKind], str | None]) -> Choices:
+def _choose(
+    segment: Segment,
+    precision: str,
+    sensitive: Mapping[Node, str],
+    refusal: Callable[[LayerKind], str | None],
+) -> Choices:
     choices, function = Choices(precision), segment.function
     model = function.model
     table: CalibrationTable | None = model.metadata.get(TABLE)
-    if precision == "fp32" or (table is None and precision == "fp16"):
+    if precision == "fp32":
         return choices
     largest, limits = (
         _lookup(segment, figures) for figures in ((table.largest, table.limits) if table else ({}, {}))
@@ -64,11 +76,15 @@ def _choose(segment: Segment, precision: str, refusal: Callable[[LayerKind], str
     for name in reversed(model.reachable_functions([function.name])):
         infer_shapes(body := model.functions[name])
         for node in body.sorted_nodes():
-            if reason := _why_wide(node, precision, largest):
+            # Samples tell INT8 the range of a product's input.
+            is_quantized = precision == "int8" and is_product(node)
+            if reason := (table and _why_wide(node, precision, largest)) or (
+                not is_quantized and sensitive.get(node)
+            ):
                 choices.kept[node.name] = "fp32", reason
             elif lacks_layer(node, precision):
                 choices.kept[node.name] = "fp32", "TensorRT has no such layer in bfloat16"
-            elif precision == "int8" and is_product(node):
+            elif is_quantized:
                 limit = (
                     _limit(node, limits, refusal) if body is function else "it is in a loop, branch or call"
                 )

@@ -20,7 +20,6 @@ def dense(x, scale=1, name=None):
 
 
 def error_and_kept(function, x, precision="fp16", informed=True):
-    """With two unknown sizes no plan is built, which keeps this quick."""
     graph = Traced(function, {"x": [None, None, 8]}, x=x)
     model, samples = graph.load(), [x] if informed else None
     (report,) = passes.trt.convert(model, precision=precision, samples=samples, require_full=True).engines
@@ -40,17 +39,17 @@ def swelling(x):
     ("function", "scale", "word"),
     [
         (lambda x: dense(tf.nn.relu(dense(x, 100)), 1e-3), 1e3, "overflow"),
-        (lambda x: dense(x, 1e-3), 1e5, "overflow"),
+        (lambda x: dense(x, 1e-2), 1e5, "overflow"),
         (lambda x: dense((y := dense(x)) * y * y, 1e-3), 30, "overflow"),
         # Inside the engine, fusions would replace these products with others.
-        (lambda x: tf.tensordot(x, KERNEL * 1e-3, 1), 1e5, "overflow"),
+        (lambda x: tf.tensordot(x, KERNEL * 1e-2, 1), 1e5, "overflow"),
         (
             lambda x: tf.nn.bias_add(dense(x, 1e-3), KERNEL[0]) * tf.nn.bias_add(dense(x, 2e-3), KERNEL[1]),
             1e5,
             "overflow",
         ),
         (swelling, 1, "overflow"),
-        (lambda x: dense(tf.nn.relu(dense(x, 1e-4)), 1e3), 1e-4, "underflow"),
+        (lambda x: dense(tf.nn.relu(dense(x, 1e-2)), 1e2), 1e-6, "underflow"),
     ],
 )
 def test_samples_save_a_model_that_fp16_gets_wrong(function, scale, word):

@@ -43,7 +43,8 @@ def test_samples_are_not_kept():
 
     def samples():
         for x in SAMPLES * 3:
-            assert sum(each() is not None for each in earlier) <= 1
+            # The first one becomes the probe.
+            assert sum(each() is not None for each in earlier[1:]) <= 1
             earlier.append(weakref.ref(x := x.copy()))
             yield x
 
