@@ -40,12 +40,10 @@ def _whole(net: Net, x: Operand, value: Value) -> Operand:
         return net.cast(x, np.int64)
     if x.cast_from is not None and not x.cast_from.is_floating:
         return x.cast_from
-    # A trial sees this node alone. An engine gets its own copy of the cast, as of all arithmetic on sizes.
+    # An engine gets its own copy of the cast, as of all arithmetic on sizes.
     is_cast = net.is_trial and value.node.op == "Cast" and value.node.inputs[0].dtype in INTEGERS
     require(is_cast, "the length of a floating range depends on rounding, unless its bounds are integers")
-    stand_in = net.input(f"size_{net.network.definition.num_inputs}", np.int64, [])
-    stand_in.is_size = x.is_size
-    return stand_in
+    return net.stand_in(x)
 
 
 @converter("LinSpace", arithmetic=Arithmetic.WIDE)

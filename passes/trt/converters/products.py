@@ -47,7 +47,10 @@ def _product_of_bytes(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
         left, right = (
             net.slice_axis(x, axis, start, min(run, depth - start)) for x, axis in ((a, -1), (b, -2))
         )
-        return net.cast(net.matmul(left, right), np.int32)
+        total = net.matmul(left, right)
+        # It is whole, so the cast back to float32 that usually follows needs no layer.
+        (integers := net.cast(total, np.int32)).casts[total.dtype] = total
+        return integers
 
     return functools.reduce(operator.add, map(partial_sum, range(0, depth, run)))
 

@@ -11,7 +11,7 @@ from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.private_ops import BIASED
-from passes.trt.network.registry import ANY_TYPE, BYTES, NUMBERS, Arithmetic, converter, require
+from passes.trt.network.registry import ANY_TYPE, BYTES, INTEGERS, NUMBERS, Arithmetic, converter, require
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # Below this magnitude six terms of a series are exact in float32; above it, adding 1 loses little.
@@ -145,5 +145,7 @@ def cast(net: Net, node: Node, x: Operand) -> Operand:
     if target is DType.BOOL:
         return ~net.equal(x, 0)
     if target in BYTES:
-        return net.cast(x, np.float32) if source is DType.BOOL else net.wrap_around(x, target)
+        if source in INTEGERS:
+            return net.wrap_around(x, target)
+        return net.wrap_around(net.truncate(net.cast(x, np.float32)), target)
     return net.cast(x, target.numpy)

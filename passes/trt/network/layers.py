@@ -78,6 +78,15 @@ class Layers:
             raise self._refusal()
         return self.wrap(tensor)
 
+    def stand_in(self, x: Operand) -> Operand:
+        """In a trial, an int64 scalar for a float or a boolean that an engine would compute from integers.
+
+        A trial gets `x` as an input, and TensorRT derives sizes only from inputs that are integers.
+        """
+        integer = self.input(f"size_{self.network.definition.num_inputs}", np.int64, [])
+        integer.is_size = x.is_size
+        return integer
+
     def output(self, name: str, x: Operand) -> None:
         # A fresh tensor, since an output can be neither an input nor another output.
         if x.dtype == np.uint8:

@@ -98,8 +98,7 @@ class Net(Layers):
         """Whole numbers modulo 256, in the range of `dtype`, if that has 8 bits."""
         if dtype not in BYTES:
             return x
-        whole = self.cast(x, np.int32) if x.is_floating else x
-        return whole - (whole + (128 if dtype is DType.INT8 else 0)) // 256 * 256
+        return x - (x + (128 if dtype is DType.INT8 else 0)) // 256 * 256
 
     def where(self, condition: Operand, a: Term, b: Term) -> Operand:
         tensors, layout = self.aligned([condition, *self._typed(a, b)])

@@ -67,3 +67,14 @@ def packed_weights(d, op):
 def sign_bit(d, op):
     x = d.fed([np.float32([0, -0.0, 1, -2, np.inf, -np.inf, -3e38, 1e-30])])
     return raw(op, x, "int32") & np.int32(-(2**31))
+
+
+@cases("BatchMatMulV3", count=4)
+def dynamically_quantized(d, op):
+    """Keras's int8 Dense. No input lies near the middle of two levels."""
+    depth = d.cycle(16, 16, 1100, 1100)
+    x = d.tensor([d.size(), depth], among=[-4, -3, -1, 0, 1, 3, 4, 4, 4], exact=True)
+    scale = 127 / (tf.reduce_max(tf.abs(x), -1, keepdims=True) + 1e-7)
+    levels = tf.cast(tf.clip_by_value(tf.round(x * scale), -127, 127), "int8")
+    total = raw(op, levels, d.array([depth, 16], "int8", low=-127, high=127), "int32")
+    return tf.nn.relu(tf.cast(total, "float32") / (scale * d.array([16], low=1)) + d.array([16]))

@@ -31,7 +31,11 @@ def read(d, op):
 @cases("MatrixSetDiag", "MatrixSetDiagV2", "MatrixDiag", "MatrixDiagV2", count=3)
 @cases("MatrixSetDiagV3", "MatrixDiagV3", count=8)
 def write(d, op):
-    x, (k, attrs) = _matrices(d), _band(d, op)
+    k, attrs = _band(d, op)
+    if "Set" in op and k and isinstance(k[0], list):
+        # TensorFlow infers the wrong rank when it sets a band in a matrix of unknown size.
+        d.is_dynamic = False
+    x = _matrices(d)
     padding = [tf.constant(7, x.dtype) for _ in k]
     diagonals = raw(op.replace("Set", "").replace("Diag", "DiagPart"), x, *k, *padding, **attrs) * 2
     if "Set" in op:
