@@ -25,9 +25,8 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     Results may be views of the inputs. The caller checks first that the inferred shapes are affordable.
     """
     require(has_kernel(node.op), f"there is no kernel for {node.op}")
-    require(
-        not any(value.dtype.is_quantized for value in (*node.inputs, *node.outputs)), "a type is quantized"
-    )
+    is_quantized = any(value.dtype.is_quantized for value in (*node.inputs, *node.outputs))
+    require(not is_quantized or node.op == "Dequantize", "a type is quantized")
     try:
         with np.errstate(all="ignore"):
             result = kernel[node.op](node, *inputs)

@@ -70,6 +70,20 @@ def quantizing(d):
     return [x, *map(np.asarray, ends), attrs]
 
 
+@case("Dequantize")
+def dequantize(d):
+    dtype, shape = d.one_of(tf.quint8, tf.qint8, tf.quint16, tf.qint16), d.sizes(2)
+    limits, axis = np.iinfo(dtype.name[1:]), d.one_of(-1, -1, 0, 1)
+    levels = d.ints(limits.min, limits.max, shape, limits.dtype).view(dtype.as_numpy_dtype)
+    low, width = (d.floats(*shape[axis:][: axis >= 0]) for _ in range(2))
+    attrs = {
+        "mode": d.one_of("MIN_COMBINED", "MIN_FIRST", "SCALED"),
+        "narrow_range": d.chance(),
+        "axis": axis,
+    }
+    return [levels, low, np.asarray(low + np.abs(width)), attrs]
+
+
 @case("ClipByValue")
 def clip(d):
     x = d.array(None, NUMBERS)

@@ -26,6 +26,7 @@ ULPS = 8
 # Their error is relative to the terms, which may cancel.
 SUMS = {
     "AddN",
+    "Dequantize",
     "Mean",
     "Range",
     "AvgPool",
@@ -51,7 +52,10 @@ class Example:
         self.op, self.draw = op, Draw(op, [zlib.crc32(op.encode()), index])
         self.operands = CASES[op](self.draw)
         self.attrs = self.operands.pop() if isinstance(self.operands[-1], dict) else {}
-        self.arrays = [np.asarray(x) for x in tf.nest.flatten(self.operands)]
+        arrays = [np.asarray(x) for x in tf.nest.flatten(self.operands)]
+        self.dtypes = [DType(tf.as_dtype(x.dtype).as_datatype_enum) for x in arrays]
+        # TensorFlow's quantized types are records of one integer.
+        self.arrays = [x[x.dtype.names[0]] if x.dtype.names else x for x in arrays]
 
     def run_in_tensorflow(self):
         """None if it raises."""
@@ -69,7 +73,10 @@ class Example:
         """With `hide`, some operands are placeholders of which less is known."""
         graph = Model().graph
         graph.model.header.versions.producer = 2000
-        inputs = [self._operand(graph, array, hide and self.draw.chance(0.6)) for array in self.arrays]
+        inputs = [
+            self._operand(graph, *each, hide and self.draw.chance(0.6))
+            for each in zip(self.arrays, self.dtypes)
+        ]
         attrs = {key: self._attr(key, value) for key, value in self.attrs.items()}
         if self.op == "Squeeze":
             attrs["squeeze_dims"] = attrs.pop("axis")
@@ -80,8 +87,7 @@ class Example:
         infer_shapes(graph)
         return node
 
-    def _operand(self, graph, array, is_hidden):
-        dtype = DType.of(array.dtype)
+    def _operand(self, graph, array, dtype, is_hidden):
         if not is_hidden:
             return graph.add("Const", attrs={"dtype": dtype, "value": Tensor.of(array, dtype)}).output
         sizes = [None if self.draw.chance() else size for size in array.shape]

@@ -8,7 +8,6 @@ from bindings import tensorrt
 from passes.ir import DType, Node
 from passes.ops import CannotEvaluate
 from passes.ops.quantization import QUANTIZING_OPS, dequantized, grid_of
-from passes.ops.sizes import known_array
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.precision import QUANTIZE, WIDEN
@@ -43,14 +42,10 @@ def snap_to_levels(net: Net, node: Node, x: Operand, *parameters: Operand) -> Op
     return x
 
 
-@converter("Dequantize", dtypes=[dtype for dtype in DType if dtype.is_quantized], arithmetic=Arithmetic.NONE)
-def dequantize(net: Net, node: Node, levels: Operand, *ends: Operand) -> Operand:
-    # The ranges as the graph has them, since the operands may have been narrowed.
-    low, high = (known_array(value) for value in node.inputs[1:])
-    if low is None or high is None:
-        raise Unsupported("its range is not constant")
+@converter("Dequantize", dtypes=[dtype for dtype in DType if dtype.is_quantized], arithmetic=Arithmetic.WIDE)
+def dequantize(net: Net, node: Node, *operands: Operand) -> Operand:
     try:
-        return net.constant(dequantized(node, levels.constant("the quantized tensor"), low, high))
+        return net.constant(dequantized(node, *(x.constant("its input or range") for x in operands)))
     except CannotEvaluate as error:
         raise Unsupported(str(error)) from error
 
