@@ -71,7 +71,7 @@ def _scatter(net: Net, node: Node, x: Operand, indices: Operand, updates: Operan
     require(0 < depth <= x.rank == updates.rank - indices.rank + 1 + depth, "the ranks do not fit")
     require_in_range(indices, x.shape[:depth])
     source = node.inputs[0 if node.op == "ScatterNd" else 1]
-    if _are_distinct(indices) or (depth == 1 and _are_pooled_positions(source)):
+    if _are_distinct(indices) or _count_rows(source) or (depth == 1 and _are_pooled_positions(source)):
         tensors = map(net.tensor, (x, clamped(net, indices, net.sizes(x)[:depth]), updates))
         return net.result(net.add("scatter", *tensors, net.trt.ScatterMode.ND))
 
@@ -90,6 +90,16 @@ def _are_distinct(indices: Operand) -> bool:
         return set(indices.shape[:-1]) == {1}
     rows = indices.array.reshape(-1, indices.array.shape[-1])
     return len(np.unique(rows, axis=0)) == len(rows)
+
+
+def _count_rows(indices: Value) -> bool:
+    """Whether one of their columns never repeats, as in `stack([range(batch), positions], -1)`."""
+    node = indices.node
+    if node.op != "Pack" or indices.rank != 2 or node.attr("axis") not in (1, -1):
+        return False
+    known = [column.constant for column in node.inputs if column.constant is not None]
+    has_range = any(column.node.op == "Range" for column in node.inputs)
+    return has_range or any(np.unique(column).size == column.size for column in known)
 
 
 def _compared(net: Net, indices: Operand, updates: Operand, sizes: list[Size]) -> tuple[Operand, Operand]:

@@ -60,6 +60,7 @@ REFUSED = {
     "results of different shapes": lambda x, n: tf.cond(n[0] > 0, lambda: n, lambda: n[:1]),
     "may give results of different": lambda x, n: tf.cond(n[0] > 0, lambda: x, lambda: x[1:]),
     "may change its shape": lambda x, n: _growing(n),
+    "loop variable may change": lambda x, n: _growing(x[:, 0]),
     "the list may grow": lambda x, n: _appending(x),
     "state or side effects": lambda x, n: tf.cond(n[0] > 0, lambda: x, lambda: x + tf.random.normal([])),
 }
