@@ -20,7 +20,7 @@ from passes.ops.numerics import (
     require_ordered,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
-from passes.ops.reproducibility import require_reproducible
+from passes.ops.reproducibility import is_demanded, require_reproducible
 from passes.ops.sizes import (
     Size,
     add,
@@ -240,6 +240,8 @@ def approximate(node: Node, *operands: Array) -> Array:
     require(len(operands) == 2 - (node.op in _APPROXIMATE_UNARY), "the number of inputs is wrong")
 
     def in_double_precision(*arrays: Array) -> Array:
+        if not is_demanded.get():
+            return np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
         require_finite(*arrays)
         in_range = np.abs(arrays[0]).max(initial=0) < _LIMITS.get(node.op, math.inf)
         require(in_range, "TensorFlow's approximation may saturate")

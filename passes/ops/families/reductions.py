@@ -18,7 +18,7 @@ from passes.ops.numerics import (
     scalar,
 )
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
-from passes.ops.reproducibility import require_reproducible
+from passes.ops.reproducibility import is_demanded, require_reproducible
 from passes.ops.sizes import elements_of, known_int, known_ints, multiply, normalize_axis, replaced, shape_of
 
 
@@ -73,10 +73,11 @@ def product(node: Node, x: Array, axes: Array) -> Array:
 @approximate_kernel("Mean")
 def mean(node: Node, x: Array, axes: Array) -> Array:
     count = math.prod(x.shape[axis] for axis in axes.flat)
-    require(count, "there is nothing to average")
+    require_reproducible(count, "there is nothing to average")
     if kind(x) == "f":
         return add_up(lambda x: _reduce(node, np.add, x, axes) / count, x)
     require_kinds("i", x)
+    require(count, "there is nothing to average")
     largest = max(int(x.max(initial=1)), -int(x.min(initial=0)))
     require(largest * count <= np.iinfo(x.dtype).max, "the sum may overflow")
     sums = _reduce(node, np.add, x, axes)
@@ -87,6 +88,9 @@ def mean(node: Node, x: Array, axes: Array) -> Array:
 def extreme(node: Node, x: Array, axes: Array) -> Array:
     require_kinds("fiu", x)
     require_ordered(x)
+    if not x.size and not is_demanded.get():
+        limits = (-np.inf, np.inf) if kind(x) == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return np.full_like(_reduce(node, np.add, x, axes), limits[node.op == "Min"])
     return _reduce(node, np.maximum if node.op == "Max" else np.minimum, x, axes)
 
 
