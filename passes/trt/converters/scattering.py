@@ -118,7 +118,9 @@ def _reduce_matches(net: Net, operation: str, matches: Operand, rows: Operand) -
     limits = numpy_types.float_limits(rows.dtype) if rows.is_floating else np.iinfo(rows.dtype)
     neutral = net.constant({"SUM": 0, "PROD": 1, "MAX": limits.min, "MIN": limits.max}[operation], rows.dtype)
     # A matrix product would round to TF32, and spread an infinite update to every place.
-    return net.reduce(operation, net.where(net.expand_dims(matches, [2]), rows, neutral), [1])
+    result = net.reduce(operation, net.where(net.expand_dims(matches, [2]), rows, neutral), [1])
+    # TensorFlow starts from the end of the finite range, even in a segment that has every row.
+    return net.binary(operation, result, neutral) if operation in ("MAX", "MIN") else result
 
 
 def _are_pooled_positions(indices: Value) -> bool:

@@ -109,7 +109,7 @@ def edges(d, op):
 
 
 @cases("Atan2", "DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py", "SquaredDifference", count=1)
-@cases("LessEqual", "GreaterEqual", "NotEqual", "ApproximateEqual", count=1)
+@cases("Pow", "LessEqual", "GreaterEqual", "NotEqual", "ApproximateEqual", count=1)
 def pairs_of_edges(d, op):
     return raw(op, *(d.fed([each]) for each in np.meshgrid(_EDGES, _EDGES)))
 
@@ -146,3 +146,46 @@ def complex_edges(d, op):
 def pooled_edges(d, op):
     x = d.fed([np.float32([1, np.inf, np.inf, -3e38, -3e38]).reshape(1, 1, 5, 1)])
     return raw(op, x, [1, 1, 3, 1], [1, 1, 2, 1], "SAME")
+
+
+@cases("Sin", "Cos", "Tan", count=1)
+def large_angles(d, op):
+    return raw(op, d.fed([np.float32([np.inf, np.nan, -0.0, 1e-30, 100, -4097, 131071, 1e7])]))
+
+
+@cases("Cumsum", "Cumprod", count=2)
+def excluding_an_infinity(d, op):
+    return raw(op, d.fed([np.float32([[1, np.inf, 2], [3, 0, np.nan]])]), 1, True, d.cycle(False, True))
+
+
+@cases("ArgMax", "ArgMin", "TopKV2", count=2)
+def ranked_infinities(d, op):
+    rows = np.float32([[-np.inf] * 3, [np.inf] * 3, [-np.inf, -3e38, -np.inf], [np.inf, 1, np.inf]])
+    return raw(op, d.fed([np.tile(rows, d.cycle(1, 3))]), 2 if op == "TopKV2" else 1)
+
+
+@cases("MaxPool", "AvgPool", count=1)
+def pooled_infinities(d, op):
+    x = d.fed([np.float32([1, np.inf, 2, -np.inf, -np.inf, 3, 4]).reshape(1, 1, 7, 1)])
+    return raw(op, x, [1, 1, 3, 1], [1, 1, 1, 1], "SAME")
+
+
+@cases(*(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")), count=2)
+def infinite_segments(d, op):
+    x = d.fed([np.float32([[np.inf, -np.inf]] * 3)])
+    return raw(op, x, d.cycle([0, 0, 0], [0, 2, 0]), 3)
+
+
+@cases("FakeQuantWithMinMaxArgs", "QuantizeAndDequantizeV2", count=1)
+def quantized_edges(d, op):
+    attrs = {"range_given": True} if op.endswith("2") else {}
+    return raw(op, d.fed([_EDGES[1:]]), -1.0, 1.0, **attrs)
+
+
+@cases("Abs", "Neg", "Square", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod", count=2)
+def ends_of_integers(d, op):
+    limits = np.iinfo(d.cycle("int32", "int64"))
+    x = d.fed([np.array([limits.min, limits.min + 1, -1, limits.max], limits.dtype)])
+    if op in ("Abs", "Neg", "Square"):
+        return raw(op, x)
+    return raw(op, x, d.fed([np.array([[3], [-7], [limits.max], [limits.min]], limits.dtype)]))
