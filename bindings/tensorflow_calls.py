@@ -4,6 +4,7 @@ import contextlib
 import copy
 import importlib
 import sys
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -52,30 +53,49 @@ class SessionCall:
         self._fed = [feeds.index(name) for name in fed]
         self._results = [[*fed, *fetched].index(name) for name in fetches]
         self._session, self._names = session, (fed, fetched)
-        self._callables: dict[bool, Any] = {}
+        self._inline: Any = None
+        self._pooled: Any = None
+        self._preparing = threading.Lock()
+        # By the size of the inputs, the first few times of each way.
         self._seconds: dict[int, tuple[list[float], list[float]]] = {}
+
+    def prepare(self) -> None:
+        """Has TensorFlow optimize the graph, which the first call would otherwise wait for."""
+        self._inline = self._inline or self._callable(-1)
 
     def __call__(self, arrays: Sequence[Any], is_nested: bool) -> list[Any]:
         """A call from inside a TensorFlow op stays off the pool, all of whose threads may be waiting."""
+        self.prepare()
         fed = [arrays[position] for position in self._fed]
         inline, pooled = self._seconds.setdefault(sum([x.size for x in fed]).bit_length(), ([], []))
-        on_pool = not is_nested and len(inline) >= _TRIALS and min(inline) > _SLOW_SECONDS
-        on_pool = on_pool and (len(pooled) < _TRIALS or min(pooled) < min(inline))
+        is_slow = not is_nested and len(inline) >= _TRIALS and min(inline) > _SLOW_SECONDS
+        if is_slow and self._preparing.acquire(blocking=False):  # Never released: one attempt.
+            with contextlib.suppress(RuntimeError):  # Python may be shutting down.
+                threading.Thread(target=self._prepare_pool, name="graphpass session").start()
+        on_pool = (
+            is_slow and self._pooled is not None and (len(pooled) < _TRIALS or min(pooled) < min(inline))
+        )
         start = time.perf_counter()
-        fetched = self._callable(on_pool)(*fed) if self._names[1] else []
+        fetched = (self._pooled if on_pool else self._inline)(*fed)
         if len(seconds := pooled if on_pool else inline) < _TRIALS:
             seconds.append(time.perf_counter() - start)
         values = [*fed, *fetched]
         # What is fetched in this way may share memory with a feed, a constant or a variable.
         return [copy.copy(values[at]) for at in self._results]
 
-    def _callable(self, on_pool: bool) -> Any:
-        if on_pool not in self._callables:
-            protos = importlib.import_module("tensorflow.core.protobuf.config_pb2")
-            options = protos.CallableOptions(feed=self._names[0], fetch=self._names[1])
-            options.run_options.inter_op_thread_pool = 0 if on_pool else -1
-            self._callables[on_pool] = self._session._make_callable_from_options(options)
-        return self._callables[on_pool]
+    def _prepare_pool(self) -> None:
+        with contextlib.suppress(RuntimeError, library().errors.OpError):  # The Session may have closed.
+            self._pooled = self._callable(0)
+
+    def _callable(self, pool: int) -> Any:
+        fed, fetched = self._names
+        if not fetched:
+            return lambda *arrays: []
+        options = importlib.import_module("tensorflow.core.protobuf.config_pb2").CallableOptions(
+            feed=fed, fetch=fetched
+        )
+        options.run_options.inter_op_thread_pool = pool
+        return self._session._make_callable_from_options(options)
 
 
 def composite(info: bytes, components: Sequence[Any]) -> Any:

@@ -1,5 +1,6 @@
 """A model loaded into stock TensorFlow, with its engines and plugins called through Python."""
 
+import contextlib
 import functools
 import threading
 from collections import deque
@@ -101,6 +102,9 @@ class InTensorFlow:
         has_variables = any(node.op in VARIABLE_OPS for node in nodes)
         is_updating = any(map(_may_update, (*nodes, *inner)))
         variables, failures = self.variables, (tensorflow.library().errors.OpError, ValueError)
+        if key == next(iter(self._signatures)):
+            with contextlib.suppress(*failures):  # Its calls will say so, and other signatures may work.
+                call.prepare()
 
         def run(arrays: Sequence[Array], is_nested: bool = False) -> list[Array]:
             try:

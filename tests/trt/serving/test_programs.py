@@ -1,6 +1,7 @@
 """Lists, variables, loops and host ops around engines, against TensorFlow."""
 
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import passes
-from bindings import tensorflow
+from bindings import tensorflow, tensorflow_calls
 from passes.ir import GraphpassError
 from passes.testing.backend import InterpreterBackend
 from passes.trt.runtime import EngineError, Queue
@@ -316,3 +317,23 @@ def test_only_seeded_noise_needs_tensorflow(seed):
     first, second = (signature(5.0)["out0"] for _ in range(2))
     assert bool(signature.needs_tensorflow) == bool(seed)
     assert_allclose([first.mean(), first.std(), (first - second).std()], [5, 1, 2**0.5], rtol=0.15)
+
+
+def test_a_slow_signature_tries_tensorflows_thread_pool(monkeypatch):
+    monkeypatch.setattr(tensorflow_calls, "_SLOW_SECONDS", 0)
+    threads = []
+
+    def function(x):
+        return tf.numpy_function(lambda x: threads.append(threading.get_ident()) or x, [x], tf.float32)
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        y = function(tf.compat.v1.placeholder(tf.float32, name="x"))
+        call = tensorflow_calls.SessionCall(session, ["x:0"], [y.name, "x:0", y.name])
+        for _ in range(8):
+            assert_array_equal(call([X], False), [X] * 3)
+            for thread in threading.enumerate():
+                if thread.name == "graphpass session":
+                    thread.join()
+        call([X], True)
+    is_inline = [each == threading.get_ident() for each in threads]
+    assert is_inline[:4] == [True] * 4 and is_inline[5:] == [False] * 3 + [True]
