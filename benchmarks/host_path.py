@@ -52,7 +52,7 @@ def measure(
     def check(kind: str, thread: int) -> None:
         errors.append(model.error(1, signature(arrays[kind][thread])[model.info["output"]], batch))
 
-    for kind in arrays:  # Competing calls also earn the engine its other contexts.
+    for kind in [*arrays] * 2:  # Competing calls also earn the engine its other contexts.
         calls_per_second(partial(check, kind), THREADS, seconds / 4)
         served.wait()
     if not max(errors) < TOLERANCES["fp16"]:

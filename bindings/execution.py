@@ -158,16 +158,22 @@ class Context:
         self._context = context
         self._plan = plan
         self._most_scratch_bytes = most_scratch_bytes
-        self._allocate_scratch(0 if specialized else _FIRST_SCRATCH_BYTES)
+        self._least_scratch_bytes = 0 if specialized else _FIRST_SCRATCH_BYTES
+        self._scratch: cuda.Buffer | None = None
+        self.scratch_bytes = 0
         self._names = [port.name for port in (*plan.inputs, *plan.outputs)]
         self._input_shapes: tuple[Shape, ...] | None = None
         self._output_shapes: list[Shape] = []
 
-    def _allocate_scratch(self, nbytes: int) -> None:
-        nbytes = min(nbytes, self._most_scratch_bytes)
-        # Freeing the old buffer waits for the work that uses it.
-        self._scratch, self.scratch_bytes = cuda.Buffer(self._plan.device, nbytes), nbytes
-        self._context.set_device_memory(self._scratch.address, nbytes)
+    def _provide_scratch(self) -> None:
+        """TensorRT accepts less than the most only after it has worked out what the present shapes need."""
+        most = self._most_scratch_bytes
+        needed = self._context.update_device_memory_size_for_shapes() or most
+        if self._scratch is None or needed > self.scratch_bytes:
+            nbytes = max(needed, min(max(2 * self.scratch_bytes, self._least_scratch_bytes), most))
+            # Freeing the old buffer waits for the work that uses it.
+            self._scratch, self.scratch_bytes = cuda.Buffer(self._plan.device, nbytes), nbytes
+        self._context.set_device_memory(self._scratch.address, self.scratch_bytes)
 
     def set_shapes(self, shapes: tuple[Shape, ...]) -> list[Shape]:
         """Sets the shapes of the inputs, and gives those of the outputs."""
@@ -178,10 +184,8 @@ class Context:
                 if -1 in port.shape and not self._context.set_input_shape(port.name, shape):
                     raise ExecutionError(_errors(f"TensorRT refused shape {shape} for {port.name!r}"))
             self._output_shapes = [self._output_shape(port) for port in self._plan.outputs]
-            if self.scratch_bytes < self._most_scratch_bytes:
-                needed = self._context.update_device_memory_size_for_shapes()
-                if needed > self.scratch_bytes:
-                    self._allocate_scratch(max(needed, 2 * self.scratch_bytes))
+            if self._scratch is None or self.scratch_bytes < self._most_scratch_bytes:
+                self._provide_scratch()
             self._input_shapes = shapes
         return self._output_shapes
 

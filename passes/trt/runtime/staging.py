@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bindings import cuda
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 _HELPER_THREADS = 7
 # Up to here a copy keeps the GIL, which costs less than handing it over.
 _SMALL_BYTES = 1 << 16

@@ -22,9 +22,7 @@ from passes.trt.serving.memory import MemoryBudget
 from passes.trt.serving.statistics import NO_GPU, NO_TENSORRT, Fallback
 from passes.trt.serving.widening import static_profile
 
-MOST_CONTEXTS = 4
-"""How many calls one engine can have on the GPU at once."""
-
+_MOST_CONTEXTS = 8
 _COLLISIONS_TO_GROW = 3
 
 
@@ -182,13 +180,15 @@ class _SegmentEngine:
         return [outputs[position] for position in self._outputs]
 
     def _grow(self, sample: list[Any]) -> None:
+        """Doubles the contexts, which is how many calls can be on the GPU at once."""
         pool, memory = self._pool, self._backend.memory
         with contextlib.suppress(EngineError):  # A full GPU: calls go on sharing the contexts that exist.
-            for _ in range(MOST_CONTEXTS - 1):
+            for _ in range(len(pool.runners)):
                 if exiting.is_set() or not memory.has_room(pool.runners[0].device_bytes):
                     return
                 with self._backend.job() as scope:
                     pool.grow(scope, sample)
+            pool.collisions, self._may_grow = 0, len(pool.runners) < _MOST_CONTEXTS
 
     def narrowed(self, shapes: Shapes) -> Executable:
         return _SegmentEngine(self._backend, self._engine, static_profile(shapes), may_run_zeros=False)

@@ -8,7 +8,9 @@ import contextlib
 import copy
 import functools
 import itertools
+import math
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,6 +32,8 @@ from passes.trt.serving.widening import is_within_limits, wider_profiles
 __all__ = ["EngineCache", "Services"]
 
 _MOST_SHAPES_REMEMBERED = 4096
+# After a load fails for a reason that may pass, calls fall back for so many times as long as it took.
+_RETRY_FACTOR = 10
 _BUILD_HINT = "convert for them, or load with build_new_shapes=True"
 
 
@@ -47,13 +51,14 @@ class EngineCache:
         self._general: dict[Profile, Loaded] = {}
         self._routes: dict[Shapes, Loaded] = {}
         self._loading: dict[Profile, threading.Event] = {}
-        self._failures: dict[Profile, Fallback | FallbackError] = {}
+        # Each with the time until which it stands.
+        self._failures: dict[Profile, tuple[Fallback | FallbackError, float]] = {}
         self._clock = itertools.count(1)
         self._has_served = False
 
     def preload(self) -> None:
         """Loads the model's plans now, and in the background what the cache folder says was hot."""
-        services, unusable = self._services, (Fallback, FallbackError, EngineError, *LIBRARY_ERRORS)
+        services, unusable = self._services, (Fallback, FallbackError, EngineError)
         # Whatever fails here fails again in the first call that needs it, which reports it.
         with contextlib.suppress(*unusable), services.backend.job():
             for profile in list(self._store.shipped)[: services.max_cached_engines]:
@@ -95,6 +100,8 @@ class EngineCache:
             try:
                 return self._load(candidate)
             except Fallback as error:
+                if error.cause != BUILD_FAILED:
+                    raise
                 failure = error
         assert failure is not None
         raise failure
@@ -127,8 +134,8 @@ class EngineCache:
             with self._lock:
                 if profile in self._general:
                     return self._general[profile]
-                if profile in self._failures:
-                    raise copy.copy(self._failures[profile])
+                if profile in self._failures and time.monotonic() < self._failures[profile][1]:
+                    raise copy.copy(self._failures[profile][0])
                 if (elsewhere := self._loading.get(profile)) is None:
                     self._loading[profile] = threading.Event()
                     break
@@ -141,16 +148,23 @@ class EngineCache:
 
     def _obtain(self, profile: Profile) -> Loaded:
         find = functools.partial(self._store.find_or_build, profile, is_serving=self._has_served)
+        start = time.monotonic()
         try:
             engine = self._check.first_correct(profile, find)
         except (Fallback, GraphpassError, tensorrt.BuildError) as error:
-            if isinstance(error, EngineError) and not isinstance(error, PlanError):  # A full GPU may pass.
-                raise
-            reason = f"no engine for shapes {describe(profile)}: {error}"
-            is_verdict = isinstance(error, Fallback | FallbackError)
-            failure = copy.copy(error) if is_verdict else Fallback(BUILD_FAILED, reason, self._name)
+            failure: Fallback | FallbackError
+            until = math.inf
+            if isinstance(error, Fallback | FallbackError):
+                failure = copy.copy(error)
+            elif isinstance(error, EngineError) and not isinstance(error, PlanError):  # Such as a full GPU.
+                failure = Fallback(RUN_FAILED, str(error), self._name)
+                until = (now := time.monotonic()) + _RETRY_FACTOR * (now - start)
+            else:
+                failure = Fallback(
+                    BUILD_FAILED, f"no engine for shapes {describe(profile)}: {error}", self._name
+                )
             with self._lock:
-                _remember(self._failures, profile, failure)
+                _remember(self._failures, profile, (failure, until))
             raise copy.copy(failure) from error
         if engine.new_plan is not None:
             self._services.monitor.count("builds")

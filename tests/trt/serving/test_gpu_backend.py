@@ -17,7 +17,6 @@ from passes.ir import GraphpassError
 from passes.trt.engines import build
 from passes.trt.runtime import engine
 from passes.trt.serving import FallbackWarning, compile_kernels
-from passes.trt.serving.backend import MOST_CONTEXTS
 from tests.trt.runtime import simulated
 from tests.trt.serving.models import batch, chain, scaled
 
@@ -63,7 +62,7 @@ def test_competing_calls_get_streams_and_then_contexts_of_their_own(gpu, monkeyp
         list(pool.map(call, [served] * 6))
     served.wait()
     assert (len(streams), gpu.calls["cuStreamWaitEvent"]) == (6, 5)
-    assert len(gpu.plans[0].contexts) == MOST_CONTEXTS
+    assert len(gpu.plans[0].contexts) == 2
 
 
 def test_a_pinned_array_is_read_where_it_is(gpu, monkeypatch):
@@ -127,6 +126,7 @@ def test_a_gpu_too_full_for_a_plan_is_tried_again_and_builds_nothing(gpu, monkey
     def full(device, plan, kernels):
         raise execution._load_error(device)
 
+    monkeypatch.setattr("passes.trt.serving.cache._RETRY_FACTOR", 0)
     with monkeypatch.context() as patch:
         patch.setattr(execution, "_errors", lambda fallback: "Error Code 2: OutOfMemory")
         patch.setattr(engine, "LoadedPlan", full)
