@@ -41,7 +41,7 @@ class RewriteCommand:
         # Variables that a TPU cluster reads can be frozen only once it is lowered, and TF-TRT's assets
         # must go first.
         self._flattens_last = outputs_need_tpu(self.model) or uses_tftrt(self.model)
-        feeds = self.source.read_feeds(comparing.feed)
+        self.feeds = self.source.read_feeds(comparing.feed)
         plugin_files = filter(Path.is_file, map(Path, options.plugin or ()))
         formats.origin_of(self.model).files += [file.absolute() for file in plugin_files]
         check_destinations(self.model, output, options)
@@ -50,7 +50,7 @@ class RewriteCommand:
         if options.verify or comparing.feed:
             from passes.cli.verification import Verification  # Slow to import, and seldom needed.
 
-            self._verification = Verification(self.source, output, options, comparing, feeds, progress)
+            self._verification = Verification(self.source, output, options, comparing, self.feeds, progress)
 
         self.hooks: list[Hook] = []
         self.hooks += [Dump(options.dump)] if options.dump else []

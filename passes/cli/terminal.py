@@ -1,6 +1,7 @@
 """Printing. Names and messages are users' text: never markup, never wrapped, never control codes."""
 
 import contextlib
+import shutil
 import sys
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import TextIO
 
 # Where standard error is no terminal, progress is a line now and then.
 _QUIET_SECONDS, _REMINDER_SECONDS = 3.0, 30.0
-_UNLIMITED_WIDTH = 10_000
+_PIPED_WIDTH, _UNLIMITED_WIDTH = 120, 10_000
 
 
 def printable(text: str) -> str:
@@ -35,8 +36,13 @@ def abridged(names: Sequence[str], limit: int = 8) -> str:
     return ", ".join(names[:limit]) + rest or "none"
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that ends in `>` is that of a column of numbers."""
+def shortened(name: str, limit: int = 32) -> str:
+    """The end of a node's name tells the most."""
+    return name if len(name) <= limit else "..." + name[3 - limit :]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], fits_width: bool = False) -> None:
+    """A heading that ends in `>` is that of a column of numbers. `fits_width` wraps in a pipe too."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -49,7 +55,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         )
     for row in rows:
         grid.add_row(*(Text(printable(f"{cell:,}" if type(cell) is int else str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    piped = shutil.get_terminal_size((_PIPED_WIDTH, 0)).columns if fits_width else _UNLIMITED_WIDTH
+    console = Console(width=None if sys.stdout.isatty() else piped)
     with console.capture() as capture:
         console.print(grid)
     lines = "".join(line.rstrip() + "\n" for line in capture.get().splitlines())

@@ -13,11 +13,11 @@ from passes.cli.optimize import OUTPUT_HELP
 from passes.cli.options import Comparing, ModelPath, Reading, Rewriting
 
 if TYPE_CHECKING:
-    from passes.ir import Model
-    from passes.trt.conversion.report import ConversionReport
+    from collections.abc import Mapping
+
+    from passes.ir import Array, Model
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *(?:([kmgt])i?)?b?", re.IGNORECASE)
-_MAX_ROWS = 25
 
 
 class Precision(enum.StrEnum):
@@ -100,6 +100,7 @@ def trt(
     ] = False,
 ) -> None:
     """Optimize a model and replace what TensorRT can compute with engines."""
+    from passes.cli.conversion_tables import print_conversion, print_verdict
     from passes.cli.rewriting import RewriteCommand, print_passes
     from passes.ir import GraphpassError
     from passes.manager.plugins import load_installed_plugins
@@ -119,6 +120,8 @@ def trt(
             raise GraphpassError("--save-table needs --samples")
         written = [None if dry_run else output, options.report, plans]
         _check_calibration_files(command.model, samples or table, save_table, written, options.force)
+        is_narrow = precision in (Precision.FP16, Precision.BF16) and emit is Emit.ENGINES
+        fed = _as_samples(command.model, command.feeds) if is_narrow and not (samples or table) else None
         command.prepare(fix_shapes=False)
         shapes = {
             name: [each if len(each) > 1 else each[0] for each in ranges]
@@ -128,7 +131,7 @@ def trt(
             command.model,
             precision=precision.value,
             shapes=shapes,
-            samples=samples,
+            samples=samples or fed,
             calibration=calibration and calibration.value,
             percentile=percentile,
             table=table,
@@ -147,7 +150,7 @@ def trt(
             progress=progress,
         )
         print_passes(report.pipeline)
-        _print_conversion(report, "simulated" if simulate else "dry run" if dry_run else None)
+        print_conversion(report, "simulated" if simulate else "dry run" if dry_run else None)
         if plans is not None:
             plan_files.require_plans(command.model)
         command.finish(report.pipeline, report.to_json())
@@ -155,8 +158,26 @@ def trt(
             plan_files.save_plans(command.model, plans, force=options.force)
             terminal.say(f"wrote {plans}")
         if save_table is not None and report.table is not None:
-            report.table.save(save_table)
+            report.table.save(save_table, force=options.force)
             terminal.say(f"wrote {save_table}")
+        print_verdict(report)
+
+
+def _as_samples(model: "Model", feeds: "Mapping[str, Array]") -> "list[Mapping[str, Array]] | None":
+    """`--feed` shows overflow as samples do, if it has every input of a signature."""
+    from passes.trt.conversion.choose_precision import SAMPLES
+
+    if not feeds:
+        return None
+    sides = (
+        {model.graph.value(name).name for name in each.inputs.values()} for each in model.signatures.values()
+    )
+    if not any(inputs <= feeds.keys() for inputs in sides):
+        terminal.say("note: --feed lacks some inputs, so it cannot show which layers overflow 16 bits")
+        return None
+    # Also for the copy on which --verify repeats the pipeline.
+    model.metadata[SAMPLES] = [feeds]
+    return [feeds]
 
 
 def _check_calibration_files(
@@ -175,45 +196,3 @@ def _check_calibration_files(
             raise GraphpassError(f"--save-table {table}: another output goes there")
     if table is not None:
         check_file(table, [*formats.origin_of(model).files, *inputs], force)
-
-
-def _print_conversion(report: "ConversionReport", why_unbuilt: str | None) -> None:
-    terminal.say()
-    engines = [
-        (
-            engine.name,
-            engine.precision,
-            len(engine.nodes),
-            f"{engine.share:.1%}",
-            *(
-                "\n".join(f"{port.name} {port.shape}" for port in side)
-                for side in (engine.inputs, engine.outputs)
-            ),
-            "\n".join(engine.shapes),
-        )
-        for engine in report.engines
-    ]
-    left = [(each.op, len(each.nodes), each.reason, each.nodes[0]) for each in report.unconverted]
-    kept = [
-        (engine.name, each.precision, len(each.nodes), each.reason, each.nodes[0])
-        for engine in report.engines
-        for each in engine.kept
-    ]
-    for headings, rows in (
-        (["engine", "precision", "nodes>", "arithmetic>", "inputs", "outputs", "built for"], engines),
-        (["engine", "kept in", "nodes>", "reason", "such as"], kept),
-        (["left to TensorFlow", "nodes>", "reason", "such as"], left),
-    ):
-        if rows:
-            terminal.table(headings, rows[:_MAX_ROWS])
-        if len(rows) > _MAX_ROWS:
-            terminal.say(f"and {len(rows) - _MAX_ROWS:,} more rows, which --report has\n")
-    native = sum(len(each.nodes) for each in report.unconverted)
-    unbuilt = f" ({why_unbuilt}: none built)" if why_unbuilt else ""
-    terminal.say(
-        f"{terminal.counted(len(engines), 'engine')}{unbuilt} for {report.tensorrt}; "
-        f"{terminal.counted(native, 'op')} left to TensorFlow"
-    )
-    if quantized := sum(len(engine.int8_nodes) for engine in report.engines):
-        ranges = report.table and f"{terminal.counted(report.table.samples, 'sample')}, {report.table.method}"
-        terminal.say(f"{terminal.counted(quantized, 'layer')} in INT8 ({ranges or 'ranges from the model'})")

@@ -21,7 +21,7 @@ def test_a_model_becomes_one_verified_engine(graphpass, saved_model, monkeypatch
     (engine,) = json.loads(graphpass("inspect", "out", "--json").out)["engines"]
     assert engine["precision"] == "fp16" and engine["plans"][0]["profile"][0][2] == [4, 8, 8, 3]
 
-    monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda device: InterpreterBackend())
+    monkeypatch.setattr("passes.trt.serving.model.GpuBackend", lambda *_: InterpreterBackend())
     assert "engine calls" in graphpass("verify", saved_model, "out").out
     assert "engine at fault: " in graphpass("verify", saved_model, "out", "--tolerance", "1e-5", code=1).out
     assert (
@@ -48,7 +48,7 @@ def test_a_mixed_precision_model_is_verified_at_its_own_precision(graphpass, mon
 
 def test_a_dry_run_gives_reasons_and_writes_nothing(graphpass, saved_model):
     out = graphpass("trt", saved_model, "--dry-run", "--exclude-ops", "Mean").out
-    assert "dry run" in out and "1 op left to TensorFlow" in out
+    assert "dry run" in out and "1 op in no engine" in out
     assert (
         "Mean"
         in graphpass("trt", saved_model, "-o", "out", "--exclude-ops", "Mean", "--require-full", code=2).err

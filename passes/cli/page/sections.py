@@ -13,11 +13,12 @@ _SHOWN_PORTS = 4
 
 
 def body(report: Json, title: str) -> Markup:
+    notes = [*report["notes"], *([f"Next: {report['next_step']}"] if report.get("next_step") else [])]
     sections = {
-        "Notes": joined(*(element("p", note, class_="note") for note in report["notes"])),
+        "Notes": joined(*(element("p", note, class_="note") for note in notes)),
         "Graph": _picture("engines" in report),
         "Engines": _engines(report.get("engines", ())),
-        "Left to TensorFlow": _unconverted(report.get("unconverted", ())),
+        "Left out of engines": _unconverted(report.get("unconverted", ())),
         "Kept wider": _kept(report.get("engines", ())),
         "Passes": _passes(report),
         "Ops": _ops(report["ops_before"], report["ops_after"]),
@@ -49,14 +50,14 @@ def _figures(report: Json) -> Markup:
         figures += [
             (len(engines), "engine" if len(engines) == 1 else "engines", "engine"),
             (f"{sum(each['share'] for each in engines):.1%}", "of the arithmetic in engines", "engine"),
-            (left, f"{'op' if left == 1 else 'ops'} left to TensorFlow", "left" if left else ""),
+            (left, f"{'op' if left == 1 else 'ops'} in no engine", "left" if left else ""),
         ]
     cards = (element("div", element("b", value), label, class_=kind) for value, label, kind in figures)
     return element("div", *cards, class_="figures")
 
 
 def _picture(has_engines: bool) -> Markup:
-    keys = [("engine", "engine"), ("left", "left to TensorFlow")] * has_engines + [("group", "folded")]
+    keys = [("engine", "engine"), ("left", "in no engine")] * has_engines + [("group", "folded")]
     tools = element(
         "div",
         element("select", id="choice", aria_label="Graph or function"),
@@ -103,8 +104,11 @@ def _quantized(engine: Json) -> Markup:
 
 
 def _unconverted(entries: Sequence[Json]) -> Markup:
-    rows = [(each["op"], len(each["nodes"]), each["reason"], _links(each["nodes"])) for each in entries]
-    return table(["Op", "Nodes>", "Reason", "Such as"], rows) if rows else Markup()
+    rows = [
+        (each["op"], len(each["nodes"]), each.get("runs_on", ""), each["reason"], _links(each["nodes"]))
+        for each in entries
+    ]
+    return table(["Op", "Nodes>", "Runs in", "Reason", "Such as"], rows) if rows else Markup()
 
 
 def _kept(engines: Sequence[Json]) -> Markup:

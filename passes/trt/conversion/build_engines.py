@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from bindings import tensorrt
-from passes.ir import FunctionRef, GraphpassError, Model
+from passes.ir import FunctionRef, GraphpassError, Model, Node
 from passes.ir.library import SEGMENT_ATTR
 from passes.manager import Context, Pipeline, register_pass
+from passes.trt.conversion.advice import blame_unranked_inputs, next_step
 from passes.trt.conversion.planning import Converted, Planner
 from passes.trt.conversion.report import (
     ConversionSection,
@@ -82,7 +83,7 @@ class BuildEngines:
         converted = Planner(model, parse_scenarios(model, self.shapes), common, builds, context).convert(
             found
         )
-        self._report_native(model, section)
+        native = self._report_native(model, section)
 
         share_of, counted = shares(model), set[int]()
         for number, engine in enumerate(converted):
@@ -104,10 +105,14 @@ class BuildEngines:
             section.engines.append(report)
         if asks_for_int8 and not any(engine.settings.ranges for engine in converted):
             context.note("no layer is INT8")
+        section.next_step = section.next_step or next_step(model, section, native)
         return converted
 
-    def _report_native(self, model: Model, section: ConversionSection) -> None:
-        section.unconverted = by_reason(why_native(model, filter(is_native_work, running_nodes(model))))
+    def _report_native(self, model: Model, section: ConversionSection) -> dict[Node, str]:
+        reasons = blame_unranked_inputs(
+            model, why_native(model, filter(is_native_work, running_nodes(model)))
+        )
+        section.unconverted = by_reason(reasons)
         native = [each for each in section.unconverted if each.runs_on != "kernel"]
         if self.require_full and native:
             lines = [
@@ -117,6 +122,7 @@ class BuildEngines:
             raise GraphpassError(
                 "\n".join(["full conversion was required, but these ops stay native:", *lines])
             )
+        return reasons
 
 
 def _name_after_digest(segment: Segment, number: int) -> None:

@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 from passes.formats import origin_of
 from passes.ir import DType, Graph, Model, Node
 from passes.manager import Context, Pipeline, register_pass
+from passes.trt.conversion.advice import flag_advice
 from passes.trt.conversion.native import negligible_segments
+from passes.trt.conversion.report import ConversionSection
 from passes.trt.fusions.float_sizes import emulate_float_sizes
 from passes.trt.plugins.tiled_loops import outline_tiled_suppression
 from passes.trt.segmentation import checks  # noqa: F401
@@ -42,6 +44,7 @@ class OutlineSegments:
     def run(self, model: Model, context: Context) -> None:
         for name in _unmatched(model, self.exclude_ops, self.exclude_nodes):
             context.note(f"excluding {name!r} has no effect: nothing in the optimized model matches it")
+        context.section(ConversionSection).next_step = flag_advice(model)
         if not self.for_tftrt:
             context.run(Pipeline("defer-checks"), model)
             emulate_float_sizes(model, context, DType.FLOAT64)

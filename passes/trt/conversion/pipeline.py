@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from passes.core import lower_recurrent, raise_control_flow  # noqa: F401
+from passes.core.open_calls import has_closed_calls
 from passes.ir import GraphpassError, Model
 from passes.manager import register_condition, register_pipeline
 from passes.ops.tftrt import uses_tftrt
@@ -16,6 +17,7 @@ LOWERINGS: list[tuple[str, str, Callable[[Model], bool]]] = [
     ("dissolve-engines", "has-engines", has_engines),
     ("restore-tftrt", "has-tftrt-ops", uses_tftrt),
     ("lower-tpu", "has-tpu-ops", uses_tpu),
+    ("open-calls", "has-closed-calls", has_closed_calls),
 ]
 # These follow the optimizer, whose frozen weights, shapes and resolved branches they need.
 LATE_LOWERINGS = (

@@ -72,9 +72,16 @@ class ConversionSection:
     unconverted: list[Unconverted] = field(default_factory=list)
     # What the samples showed, or the table that was given in their place.
     table: CalibrationTable | None = None
+    next_step: str = ""
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        return any(each.runs_on == "tensorflow" for each in self.unconverted)
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "needs_tensorflow": self.needs_tensorflow,
+            "next_step": self.next_step,
             "tensorrt": self.tensorrt,
             "engines": [asdict(engine) for engine in self.engines],
             "unconverted": [asdict(entry) for entry in self.unconverted],

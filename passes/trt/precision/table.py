@@ -39,10 +39,10 @@ class CalibrationTable:
     # The largest finite magnitude of each float32 tensor that the samples reached.
     largest: Figures
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Create or replace a JSON file, atomically."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = True) -> None:
+        """Write a JSON file, atomically. Without `force`, only a new one."""
         document = {"format": _FORMAT, "version": FORMAT_VERSION, **asdict(self)}
-        write_file(path, json.dumps(document, indent=1) + "\n")
+        write_file(path, json.dumps(document, indent=1) + "\n", force=force)
 
 
 def read_table(path: str | os.PathLike[str]) -> CalibrationTable:
