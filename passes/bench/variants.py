@@ -115,6 +115,8 @@ class _Loaded:
     """The one model of this process."""
 
     call: Call
+    # Waits until its engines are specialized for the trial's shapes.
+    specialize: Callable[[], None] | None = None
     resources = contextlib.ExitStack()
 
 
@@ -125,6 +127,9 @@ def start(stored: Stored, trial: Trial, by_engines: bool) -> Started:
     _Loaded.call, loading = timed(prepare)
     results, first_call = timed(_Loaded.call)
     outputs = {key: as_array(value).copy() for key, value in results.items()}
+    if _Loaded.specialize is not None:
+        _Loaded.specialize()
+        _Loaded.specialize = None
     warm_up(_Loaded.call)
     return Started(runs_on, round(loading + first_call, 3), peak_megabytes(), outputs)
 
@@ -171,6 +176,7 @@ def _by_engines(stored: Stored, trial: Trial) -> tuple[str, Callable[[], Call]]:
         # Strict, so that a fallback is never timed as an engine.
         served = load(source, strict=True, build_new_shapes=True, tags=stored.tags or None)
         signature = served.signatures[stored.key]
+        _Loaded.specialize = lambda: served.warm_up({stored.key: [trial.feeds]})
         return lambda: signature(**trial.feeds)
 
     return "TensorRT", prepare

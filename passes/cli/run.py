@@ -73,6 +73,8 @@ def run(
             terminal.say(f"wrote {output}")
         if repeats:
             progress("timing")
+            if statistics.engine_calls:
+                served.warm_up({key: [inputs]})
             warm_up(call := functools.partial(signature, **inputs))
             times = time_calls(call, calls=repeats, seconds=_TIMING_SECONDS).wall
             terminal.say(f"warm call: {median(times) * 1e3:.3f} ms, host to host (median of {len(times)})")

@@ -35,5 +35,5 @@ def time_calls(
 
 
 def warm_up(call: Callable[[], object]) -> None:
-    """An engine specializes its kernels and records a CUDA graph in the first calls of a shape."""
+    """The first calls fill caches and allocate buffers."""
     time_calls(call, calls=5, seconds=2.0)

@@ -57,8 +57,6 @@ class InterpreterBackend:
 class Interpreted:
     """An engine's network, with the interface of a loaded plan."""
 
-    compilations = 0
-
     def __init__(self, network: tensorrt.Network, deadline: float = math.inf) -> None:
         self._network, self._deadline = network, deadline
         definition = network.definition

@@ -81,7 +81,9 @@ class _EngineRun:
         for trials, expected in comparison.agreed:
             self._backend = GpuBackend(0) if self._no_gpu is None else _TimeLimited()
             # Loaded afresh, so that its state is the stored one.
-            served = load(self._model, build_new_shapes=True, backend=self._backend)
+            served = load(
+                self._model, build_new_shapes=True, backend=self._backend, warm_up=False, specialize=False
+            )
             self._run_trials(served, trials, expected)
             if comparison.mismatch is not None:
                 return

@@ -12,6 +12,7 @@ from passes.ir.copying import copy_model
 from passes.ir.shape import element_count
 from passes.manager import Pipeline
 from passes.ops import infer_shapes
+from passes.verify.encoded import encoded
 from passes.verify.roles import Dims, Role, role_of
 from passes.verify.subject import Trial
 
@@ -153,6 +154,10 @@ def _array(
     dtype = value.dtype
     if not dtype.has_numpy or math.prod(shape) > _MAX_ELEMENTS:
         raise GraphpassError(f"cannot make up a value for {value.name}, a {dtype} of shape {list(shape)}")
+    if role.decoders:
+        return np.array([encoded(role.decoders, random) for _ in range(math.prod(shape))], object).reshape(
+            shape
+        )
     if dtype is DType.STRING:
         return _WORDS[random.integers(0, len(_WORDS), math.prod(shape))].reshape(shape)
     values: Array | float

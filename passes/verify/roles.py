@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passes.ir import Function, Node, Value
+from passes.ir import DType, Function, Node, Value
 from passes.ir.semantics import CALL, CASE, IF, WHILE
 from passes.ops import infer_shapes, traits
+from passes.verify.encoded import DECODERS
 
 Dims = tuple[int | None, ...]
 
@@ -51,6 +52,8 @@ class Role:
     domain: tuple[float, float] | None = None
     # The keep probability or dropout rate that turns dropout off.
     no_dropout: float | None = None
+    # The nodes that decode a string.
+    decoders: tuple[Node, ...] = ()
     is_mask: bool = False
     is_nonzero: bool = False
     # The shape that its readers need, such as () for a predicate, or (None, 13) before 13 rows of weights.
@@ -61,11 +64,13 @@ def role_of(source: Value, name: str) -> Role:
     """Best on an inlined graph: the search enters functions, but does not follow their results out."""
     moved = list(_uses(source, lambda user, position: user.op in _MOVING))
     no_dropout = _no_dropout(source) if source.dtype.is_floating else None
+    decoders = _decoders(source) if source.dtype is DType.STRING else ()
     is_named_mask = re.search("mask", f"{name} {source.name}", re.IGNORECASE) is not None
     return Role(
         index_bound=_index_bound(source),
         domain=_domain(source),
         no_dropout=no_dropout,
+        decoders=decoders,
         is_mask=is_named_mask or any(_hides_positions(user) for user, _ in moved),
         is_nonzero=any((user.op, position) in _NONZERO for user, position in moved),
         dims=() if no_dropout is not None else _needed_dims(source),
@@ -104,6 +109,16 @@ def _callee_arguments(call: Node, position: int, actuals: dict[Value, Value]) ->
             actuals.update(zip(functions[name].arguments, call.inputs[skipped:]))
             entered += functions[name].arguments[position - skipped : position - skipped + 1]
     return entered
+
+
+def _decoders(source: Value) -> tuple[Node, ...]:
+    def keeps_strings(user: Node, position: int) -> bool:
+        # tf.map_fn hands each element to its loop in a list.
+        return user.op in _MOVING or user.op.startswith(("TensorList", "TensorArray", "DecodeBase64"))
+
+    return tuple(
+        user for user, position in _uses(source, keeps_strings) if user.op in DECODERS and not position
+    )
 
 
 def _index_bound(source: Value) -> int | None:
@@ -217,6 +232,9 @@ def _needed_dims(source: Value) -> Dims | None:
     for user, position in _uses(source, keeps_truth):
         if (user.op in IF | CASE and position == 0) or (user.op == "Switch" and position == 1):
             return ()
+    for user, position in _uses(source, keeps_shape):
+        if user.op in DECODERS and user.op != "DecodeBase64" and position == 0:
+            return (None,) if user.op.startswith("ParseExample") else ()
     return next(filter(None, (_operand_dims(*use) for use in _uses(source, keeps_shape))), None)
 
 

@@ -114,7 +114,7 @@ def test_without_tensorflow_engines_are_checked_by_numpy(graphpass, saved_model,
     monkeypatch.setattr(tensorflow, "library", lambda: pytest.fail("TensorFlow was asked for"))
     monkeypatch.setattr(contest, "why_no_gpu", lambda: None)
     monkeypatch.setattr("passes.trt.runtime.queue.why_no_gpu", lambda: None)
-    monkeypatch.setattr(serving, "GpuBackend", lambda device: InterpreterBackend())
+    monkeypatch.setattr(serving, "GpuBackend", lambda *_: InterpreterBackend())
     for model, expected in (
         (saved_model, {"original": None, "default": None, "default + fp32": 1, "default + fp16": 1}),
         ("converted", {"original": None, "its engines": 1}),

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import passes
 from passes.testing import engines
-from passes.trt.conversion import build_engines
+from passes.trt.conversion import planning
 from passes.trt.engines.node import find_engines
 from passes.trt.engines.probe import probe_name
 from passes.trt.network.registry import converters
@@ -81,8 +81,8 @@ def test_a_model_that_is_too_large_is_not_verified(graphpass, graph_file, monkey
 
 def test_a_wrong_pass_on_segments_is_named_with_no_second_build(graphpass, graph_file, monkeypatch):
     Path("flip.py").write_text(WRONG_PASS)
-    builds, build = [], build_engines.build_plan
-    monkeypatch.setattr(build_engines, "build_plan", lambda *given: builds.append(1) or build(*given))
+    builds, build = [], planning.build_plan
+    monkeypatch.setattr(planning, "build_plan", lambda *given: builds.append(1) or build(*given))
     flags = ["--pipeline", "default,outline-segments,flip-tanh,choose-precision,build-engines", "--verify"]
     out = graphpass("optimize", graph_file(layers), "-o", "out.pb", "--plugin", "flip.py", *flags, code=1).out
     assert "pass at fault: flip-tanh" in out and len(builds) == 1

@@ -133,3 +133,27 @@ def test_a_mask_is_padding_of_the_length_of_the_given_ids():
 )
 def test_open_sizes_are_those_that_the_readers_need(function, shape):
     made_up(function, {"x": shape}, x=X)
+
+
+def parsed(x):
+    features = {
+        "ids": tf.io.VarLenFeature(tf.int64),
+        "dense": tf.io.FixedLenFeature([2, 3], tf.float32),
+        "word": tf.io.FixedLenFeature([], tf.string),
+        "list": tf.io.RaggedFeature(tf.float32),
+    }
+    found = tf.io.parse_example(x, features)
+    return found["ids"].values, found["dense"], tf.strings.length(found["word"]), found["list"].values
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (parsed, [None]),
+        (lambda x: tf.io.decode_png(tf.io.decode_base64(x)), []),
+        (lambda x: tf.map_fn(tf.io.decode_jpeg, x, fn_output_signature=tf.uint8), [None]),
+        (lambda x: tf.audio.decode_wav(x).audio, None),
+    ],
+)
+def test_strings_suit_their_decoders(function, shape):
+    made_up(function, {"x": shape}, x=np.array(b"", object))
