@@ -1,7 +1,8 @@
 """Functional If and Case as TensorRT conditionals."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -53,6 +54,16 @@ def truth(net: Net, condition: Operand) -> Operand:
     return condition if condition.dtype == np.bool_ else ~net.equal(condition, 0)
 
 
+@contextlib.contextmanager
+def only_if(net: Net, condition: Operand) -> Iterator[None]:
+    """Convert nodes that TensorFlow runs only where the condition holds."""
+    net.path_conditions.append(condition)
+    try:
+        yield
+    finally:
+        net.path_conditions.pop()
+
+
 def _branch(net: Net, node: Node, reference: FunctionRef) -> Branch:
     return functools.partial(translate_function, net, callee(node, reference, node.inputs[1:]))
 
@@ -86,6 +97,9 @@ def _choose(
 
     net.is_in_branch = True
     # A layer may belong to only one branch, so each gets inputs of its own.
-    first, second = (branch([enter(x) for x in operands]) for branch in (then, otherwise))
+    with only_if(net, condition):
+        first = then([enter(x) for x in operands])
+    with only_if(net, ~condition):
+        second = otherwise([enter(x) for x in operands])
     net.is_in_branch = is_nested
     return [leave(a, b) for a, b in zip(first, second, strict=True)]

@@ -8,6 +8,7 @@ trip and carries its lists whole.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from passes.ir import DType, Node, Value
 from passes.ops import traits
-from passes.trt.converters.branches import truth
+from passes.trt.converters.branches import only_if, truth
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
 from passes.trt.network.net import Net
@@ -94,11 +95,14 @@ class _Loop:
         recurrences = {index: self._recurrence(loop, index) for index in self.carried}
         current = self._variables(loop, {index: state for index, (_, state) in recurrences.items()})
         if self.count is None:
-            limit, kind = truth(net, translate_function(net, self.condition, current)[0]), "WHILE"
+            limit = is_entered = self._goes_on(current)
         else:
-            limit, kind = self._count_tensor(self.count), "COUNT"
+            limit = self._count_tensor(self.count)
+            is_entered = limit > 0
+        kind = "WHILE" if self.count is None else "COUNT"
         net.named(loop.add_trip_limit(net.tensor(limit), getattr(net.trt.TripLimit, kind)))
-        following = translate_function(net, self.body, current)
+        with only_if(net, is_entered):
+            following = translate_function(net, self.body, current)
 
         for index, (layer, state) in recurrences.items():
             value = net.cast(_tensor_of(following[index]), state.dtype)
@@ -113,6 +117,16 @@ class _Loop:
         for index in sorted(self.scans):
             results[index] = self._concatenated(loop, limit, results[index], following[index])
         return results
+
+    def _goes_on(self, variables: Sequence[Operand]) -> Operand:
+        """The loop's condition, which is false wherever TensorFlow would not reach the loop.
+
+        TensorRT moves a loop out of a branch or an outer loop if it reads nothing computed there. It then
+        runs although that branch is not taken, and might never end.
+        """
+        holds = truth(self.net, translate_function(self.net, self.condition, variables)[0])
+        unsure = [each for each in self.net.path_conditions if each.array is None or not each.array]
+        return functools.reduce(operator.and_, unsure, holds)
 
     def _fill_empty_lists(self) -> None:
         """A carried list needs contents. A first trip, of which only shapes are used, shows theirs."""
