@@ -10,7 +10,7 @@ import numpy as np
 
 from passes.core._control_flow.regions import require
 from passes.core._functional import element_shape
-from passes.ir import Array, Dim, DType, Graph, Node, ShapeAttr, Tensor, Value
+from passes.ir import Array, DType, Graph, Node, ShapeAttr, Tensor, Value
 from passes.ir.guards import guard_of
 from passes.ir.semantics import is_protected
 from passes.ir.traversal import ancestors
@@ -86,10 +86,16 @@ class TensorArray:
         require(self._flow_holds_every_write(), "a write reaches a reader by other means than the flow")
         splits = [node for node in self._writers if node.op == _SPLIT]
         require(all(map(self._is_first_write, splits)), "it is split into after a write")
-        whole = [node for node in self._users if node.op in (_SCATTER, _GATHER) and self._takes_all(node)]
+        stacks = [node for node in self._readers if node.op == _GATHER and self._is_stack(node)]
+        unstacks = {node: self._size_unless_filled(node) for node in self._writers if self._is_unstack(node)}
+        # Elements that were never written are zeros if their shape is known, but a list's concat skips them.
+        shape = creation.attr("element_shape").dims
+        is_uniform = creation.attr("identical_element_shapes") or (shape and shape[0] is not None)
+        joins = [node for node in self._readers if node.op == _CONCAT and is_uniform]
+        is_measured = any(node.outputs[1].is_used for node in joins)
+        require(not is_measured, "the lengths that its concat gives are needed")
 
-        shape, attrs = creation.attr("element_shape").dims, {"element_dtype": creation.attr("dtype")}
-        grows = creation.attr("dynamic_size")
+        grows, attrs = creation.attr("dynamic_size"), {"element_dtype": creation.attr("dtype")}
         for value in (*self._handles, *self._flows):
             value.dtype = DType.VARIANT
         for node in self._carriers:
@@ -106,8 +112,12 @@ class TensorArray:
         for node in (creation, *self._carriers, *self._writers):
             # These no longer give the tensors that their names stood for.
             graph.rename(node, graph.unique_name(f"{node.name}/list"))
-        for node in whole:
-            _move_whole(node, shape)
+        for node, size in unstacks.items():
+            _unstack(node, shape, size)
+        for node in stacks:
+            _stack(node)
+        for node in joins:
+            _join(node)
 
     def _is_self_contained(self) -> bool:
         """Whether the handle and the flow lead only to this array's own ops, and come only from them."""
@@ -150,28 +160,37 @@ class TensorArray:
     def _is_first_write(self, writer: Node) -> bool:
         return not any(node.op in _WRITERS for node in self._behind(writer))
 
-    def _takes_all(self, node: Node) -> bool:
-        """Whether a scatter or a gather is the `unstack` of a new array, or a `stack`."""
-        if node.op == _SCATTER and not self._is_first_write(node):
-            return False
-        indices, size = node.inputs[1], self._creation.inputs[0]
-        count: Dim | None = None
-        if (known := indices.constant) is not None:
-            count = known.size if np.array_equal(known, np.arange(known.size)) else None
-        elif indices.node.op == "Range":
-            start, limit, step = indices.node.inputs
-            if (start.elements, step.elements) != ((0,), (1,)):
-                return False
-            if (
-                limit.node in self._readers
-                and limit.node.op == _SIZE
-                and limit.node.inputs[-1] is node.inputs[-1]
-            ):
-                return True
-            if limit is size and not self._creation.attr("dynamic_size"):
-                return True
-            (count,) = limit.elements or (None,)
-        return count is not None and size.elements == (count,) and not self._creation.attr("dynamic_size")
+    def _is_unstack(self, writer: Node) -> bool:
+        is_new = writer.inputs[-1].node is self._creation
+        return writer.op == _SCATTER and is_new and _count(writer.inputs[1]) is not None
+
+    def _size_unless_filled(self, unstack: Node) -> Value | None:
+        """The length that the list is to have, unless that is the number of elements put in."""
+        size = self._creation.inputs[0]
+        return None if _is_count(size, unstack.inputs[1]) else size
+
+    def _is_stack(self, gather: Node) -> bool:
+        _, indices, flow = gather.inputs
+        count = _count(indices)
+        if isinstance(count, Value) and count.node.op == _SIZE and count.node.inputs[-1] is flow:
+            return True
+        return not self._creation.attr("dynamic_size") and _is_count(self._creation.inputs[0], indices)
+
+
+def _count(indices: Value) -> Value | int | None:
+    """The `n` for which they are `range(n)`."""
+    if (known := indices.constant) is not None:
+        return known.size if np.array_equal(known, np.arange(known.size)) else None
+    if indices.node.op != "Range":
+        return None
+    start, limit, step = indices.node.inputs
+    return limit if (start.elements, step.elements) == ((0,), (1,)) else None
+
+
+def _is_count(size: Value, indices: Value) -> bool:
+    count = _count(indices)
+    elements = count.elements if isinstance(count, Value) else (count,)
+    return count is size or (size.elements is not None and size.elements == elements)
 
 
 def _written_shape(writer: Node) -> PartialShape:
@@ -215,13 +234,24 @@ def _rewrite_reader(node: Node, shape: PartialShape) -> None:
     graph.rewrite(node, op, inputs, {"element_dtype": node.attr("dtype")})
 
 
-def _move_whole(node: Node, shape: PartialShape) -> None:
-    """Drop the indices, which only count."""
-    build = Builder(node)
-    if node.op == "TensorListGather":
-        (items, _, declared), count = node.inputs, (node.output.shape or (None,))[0]
-        attrs = {"element_dtype": node.output.dtype, "num_elements": count if isinstance(count, int) else -1}
-        whole = build.op("TensorListStack", items, declared, **attrs)
-    else:
-        whole = build.op("TensorListFromTensor", node.inputs[1], build.constant(element_shape(shape)))
-    node.graph.replace(node, whole)
+def _unstack(scatter: Node, shape: PartialShape, size: Value | None) -> None:
+    build, rows = Builder(scatter), scatter.inputs[1]
+    items = build.op("TensorListFromTensor", rows, build.constant(element_shape(shape)))
+    if size is not None:
+        count = build.op("GatherV2", build.op("Shape", rows), build.constant(0), build.constant(0))
+        items = build.op("TensorListResize", items, build.op("Maximum", size, count))
+    scatter.graph.replace(scatter, items)
+
+
+def _stack(gather: Node) -> None:
+    (items, _, shape), count = gather.inputs, (gather.output.shape or (None,))[0]
+    attrs = {"element_dtype": gather.output.dtype, "num_elements": count if isinstance(count, int) else -1}
+    gather.graph.replace(gather, Builder(gather).op("TensorListStack", items, shape, **attrs))
+
+
+def _join(concat: Node) -> None:
+    build, (items, shape, _) = Builder(concat), concat.inputs
+    stacked = build.op("TensorListStack", items, shape, element_dtype=concat.output.dtype)
+    rest = build.op("Slice", build.op("Shape", stacked), build.constant([2]), build.constant([-1]))
+    sizes = build.op("ConcatV2", build.constant([-1]), rest, build.constant(0))
+    concat.graph.replace(concat, build.op("Reshape", stacked, sizes))

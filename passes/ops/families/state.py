@@ -92,6 +92,7 @@ _NEW_LIST = {
     "TensorListReserve": 0,
     "TensorListScatter": 2,
     "TensorListScatterV2": 2,
+    "TensorListSplit": 1,
 }
 
 
@@ -102,7 +103,9 @@ def new_list_shape(node: Node) -> PartialShape:
     return ()
 
 
-@shape_rule("TensorListSetItem", "TensorListPushBack", "TensorListResize")
+@shape_rule(
+    "TensorListSetItem", "TensorListPushBack", "TensorListResize", "TensorListScatterIntoExistingList"
+)
 def changed_list_shape(node: Node) -> PartialShape:
     node.output.handle = node.inputs[0].handle
     return ()
@@ -129,6 +132,13 @@ def list_stack_shape(node: Node) -> PartialShape:
         count = node.attr("num_elements") if node.attr("num_elements") >= 0 else None
     item = same_shape([_held_shape(node.inputs[0]), _element_shape(node.inputs[-1])])
     return None if item is None else (count, *item)
+
+
+@shape_rule("TensorListConcatV2")
+def list_concat_shape(node: Node) -> list[PartialShape]:
+    # The op ignores the first size of the shape that it is given.
+    given = [_held_shape(node.inputs[0]), _element_shape(node.inputs[1])]
+    return [same_shape([(None, *shape[1:]) if shape else None for shape in given]), (None,)]
 
 
 @shape_rule("TensorArrayV3")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -56,7 +57,7 @@ def truth(net: Net, condition: Operand) -> Operand:
 
 @contextlib.contextmanager
 def only_if(net: Net, condition: Operand) -> Iterator[None]:
-    """Convert nodes that TensorFlow runs only where the condition holds."""
+    """Convert a branch or a loop's body. The condition holds there, and is computed there."""
     net.path_conditions.append(condition)
     try:
         yield
@@ -77,11 +78,19 @@ def _choose(
     conditional = net.network.definition.add_if_conditional()
     net.named(conditional.set_condition(net.tensor(condition)))
 
+    def as_input(x: Operand) -> Operand:
+        return net.result(net.named(conditional.add_input(net.held(x))), x.layout)
+
     def enter(x: Operand) -> Operand:
         """Only layers that depend on a conditional's inputs are skipped when their branch is."""
         if isinstance(x, TensorList):
             return x if x.stacked is None else x.holding(enter(x.stacked))
-        return x if x.is_size else net.result(net.named(conditional.add_input(net.held(x))), x.layout)
+        return x if x.is_size else as_input(x)
+
+    def run(branch: Branch, is_taken: Operand) -> list[Operand]:
+        with only_if(net, as_input(functools.reduce(operator.and_, net.path_conditions[-1:], is_taken))):
+            # A layer may belong to only one branch, so each gets inputs of its own.
+            return branch([enter(x) for x in operands])
 
     def leave(a: Operand, b: Operand) -> Operand:
         if isinstance(a, TensorList) and isinstance(b, TensorList):
@@ -96,10 +105,6 @@ def _choose(
         return net.result(net.named(conditional.add_output(net.held(a), net.tensor(b, a.layout))), a.layout)
 
     net.is_in_branch = True
-    # A layer may belong to only one branch, so each gets inputs of its own.
-    with only_if(net, condition):
-        first = then([enter(x) for x in operands])
-    with only_if(net, ~condition):
-        second = otherwise([enter(x) for x in operands])
+    first, second = run(then, condition), run(otherwise, ~condition)
     net.is_in_branch = is_nested
     return [leave(a, b) for a, b in zip(first, second, strict=True)]

@@ -30,6 +30,8 @@ class TensorList(Operand):
         # Within a counted loop that does not change it: that loop, and the operands that count its trips.
         self.loop: Any = None
         self.trip_numbers: Sequence[Operand] = ()
+        # Whether it stands for the one element that a trip of a counted loop writes.
+        self.is_row = False
 
     def holding(self, stacked: Operand) -> TensorList:
         return TensorList(self.net, self.length, stacked)
@@ -44,10 +46,19 @@ class TensorList(Operand):
         zero = self.net.constant(0, np.float32 if dtype is DType.UINT8 else dtype.numpy)
         return self.net.broadcast_to(zero, [self.length, *shape.tolist()])
 
-    def zeros_like(self, x: Operand, first_axis: int) -> Operand:
-        """Contents whose elements have the type of `x`, and its shape from that axis on."""
+    def resized(self, length: Size) -> TensorList:
+        """Cut short, or filled up with zeros."""
+        if self.stacked is None:
+            return TensorList(self.net, length, declared=self.declared)
+        sizes = [length, *self.net.sizes(self.stacked)[1:]]
+        return TensorList(
+            self.net, length, self.net.slice(self.stacked, [0] * len(sizes), sizes, mode="FILL")
+        )
+
+    def zeros_like(self, x: Operand) -> Operand:
+        """Contents whose elements have the type and shape of the rows of `x`."""
         net = self.net
-        return net.broadcast_to(net.constant(0, x.dtype), [self.length, *net.sizes(x)[first_axis:]])
+        return net.broadcast_to(net.constant(0, x.dtype), [self.length, *net.sizes(x)[1:]])
 
 
 @converter("TensorListReserve", arithmetic=Arithmetic.NONE)
@@ -63,6 +74,18 @@ def from_tensor(net: Net, node: Node, x: Operand, element_shape: Operand) -> Ope
 @converter("TensorListLength", arithmetic=Arithmetic.NONE)
 def length_of(net: Net, node: Node, items: TensorList) -> Operand:
     return net.reshape(net.vector([items.length]), [])
+
+
+@converter("TensorListResize", arithmetic=Arithmetic.NONE)
+def resize(net: Net, node: Node, items: TensorList, length: Operand) -> Operand:
+    return items.resized(net.as_sizes(length, "the list's length")[0])
+
+
+@converter("TensorListScatterIntoExistingList", arithmetic=Arithmetic.NONE)
+def scatter(net: Net, node: Node, items: TensorList, rows: Operand, indices: Operand) -> Operand:
+    positions = indices.constant("the list of indices").tolist()
+    require(len(set(positions)) == len(positions) and min(positions) >= 0, "an index repeats or is negative")
+    return _put(net, items.resized(net.maximum(items.length, max(positions) + 1)), indices, rows)
 
 
 @converter("TensorListStack", arithmetic=Arithmetic.NONE)
@@ -83,6 +106,9 @@ def _iterate(net: Net, loop: Any, stacked: Operand) -> Operand:
     def element_of(x: Operand) -> Operand:
         return net.result(net.named(loop.add_iterator(net.tensor(x), 0, False)))
 
+    if net.is_in_branch:
+        # TensorRT does not build an iterator straight over an input of a conditional.
+        stacked = net.result(net.add("identity", net.held(stacked)), stacked.layout)
     element, low = element_of(stacked), narrow_type(net.precision)
     if stacked.dtype == FLOAT32 != low and workarounds.CAST_IN_LOOP.applies:
         element.casts[low] = element_of(net.cast(stacked, low))
@@ -91,13 +117,20 @@ def _iterate(net: Net, loop: Any, stacked: Operand) -> Operand:
 
 @converter("TensorListSetItem", arithmetic=Arithmetic.NONE)
 def write(net: Net, node: Node, items: TensorList, index: Operand, item: Operand) -> Operand:
-    require(not node.attr("resize_if_index_out_of_bounds", False), "the list may grow")
-    row = net.expand_dims(item, [0])
+    require(items.is_row or not grows(node), "the list may grow")
+    return _put(net, items, index, net.expand_dims(item, [0]))
+
+
+def grows(write: Node) -> bool:
+    return bool(write.attr("resize_if_index_out_of_bounds", False))
+
+
+def _put(net: Net, items: TensorList, indices: Operand, rows: Operand) -> TensorList:
     if items.length == 1:
-        return items.holding(row)
-    stacked = items.stacked if items.stacked is not None else items.zeros_like(item, 0)
-    require(stacked.shape[1:] == item.shape, "the elements of the list may differ in shape")
-    if stacked.dtype != row.dtype:
-        stacked, row = net.cast(stacked, np.float32), net.cast(row, np.float32)
-    tensors = map(net.tensor, (stacked, net.reshape(index, [1, 1]), row))
+        return items.holding(rows)
+    stacked = items.stacked if items.stacked is not None else items.zeros_like(rows)
+    require(stacked.shape[1:] == rows.shape[1:], "the elements of the list may differ in shape")
+    if stacked.dtype != rows.dtype:
+        stacked, rows = net.cast(stacked, np.float32), net.cast(rows, np.float32)
+    tensors = map(net.tensor, (stacked, net.reshape(indices, [-1, 1]), rows))
     return items.holding(net.result(net.add("scatter", *tensors, net.trt.ScatterMode.ND)))

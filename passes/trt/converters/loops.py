@@ -8,21 +8,25 @@ trip and carries its lists whole.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from passes.ir import DType, Node, Value
-from passes.ops import traits
+from passes.ir import DType, Model, Node, ShapeAttr, Value
+from passes.ir.copying import copy_function
+from passes.ops import infer_shapes, traits
 from passes.trt.converters.branches import only_if, truth
 from passes.trt.converters.calls import callee
-from passes.trt.converters.lists import TensorList
+from passes.trt.converters.lists import TensorList, grows
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import INTEGERS, Unsupported, converter, require
 from passes.trt.network.translate import translate_function
+
+_UNSTEADY = "a loop variable may change its shape"
+# Stands for every unknown size. It divides by most things, and is no size that broadcasts.
+_TRIAL_SIZE = 840
 
 
 @converter("While", "StatelessWhile")
@@ -90,15 +94,17 @@ class _Loop:
         net, results = self.net, self.initial
         if self.count == 0:
             return results
+        require(not self._resizes_a_variable(), _UNSTEADY)
         self._fill_empty_lists()
         loop = net.network.definition.add_loop()
         recurrences = {index: self._recurrence(loop, index) for index in self.carried}
         current = self._variables(loop, {index: state for index, (_, state) in recurrences.items()})
         if self.count is None:
-            limit = is_entered = self._goes_on(current)
+            limit = is_entered = truth(net, translate_function(net, self.condition, current)[0])
         else:
             limit = self._count_tensor(self.count)
-            is_entered = limit > 0
+            counter = current[min(self.counters)]
+            is_entered = counter < np.iinfo(counter.dtype).max
         kind = "WHILE" if self.count is None else "COUNT"
         net.named(loop.add_trip_limit(net.tensor(limit), getattr(net.trt.TripLimit, kind)))
         with only_if(net, is_entered):
@@ -109,24 +115,46 @@ class _Loop:
             is_steady = value.rank == state.rank and all(
                 before in (None, after) for before, after in zip(state.shape, value.shape)
             )
-            require(is_steady, "a loop variable may change its shape")
+            require(is_steady, _UNSTEADY)
             layer.set_input(1, net.tensor(value, state.layout))
         for index, (_, state) in recurrences.items():
             last = net.named(loop.add_loop_output(net.held(state), net.trt.LoopOutput.LAST_VALUE, 0))
             results[index] = _with_tensor(results[index], net.result(last, state.layout))
         for index in sorted(self.scans):
-            results[index] = self._concatenated(loop, limit, results[index], following[index])
+            results[index] = self._concatenated(loop, limit, index, following[index])
         return results
 
-    def _goes_on(self, variables: Sequence[Operand]) -> Operand:
-        """The loop's condition, which is false wherever TensorFlow would not reach the loop.
+    def _resizes_a_variable(self) -> bool:
+        """Whether a size that is unknown until run time keeps changing, like the length of a decoder's text.
 
-        TensorRT moves a loop out of a branch or an outer loop if it reads nothing computed there. It then
-        runs although that branch is not taken, and might never end.
+        TensorRT builds as if none did, and inference seldom proves it. So infer two trips from
+        made-up sizes: the first may only correct those that depend on others.
         """
-        holds = truth(self.net, translate_function(self.net, self.condition, variables)[0])
-        unsure = [each for each in self.net.path_conditions if each.array is None or not each.array]
-        return functools.reduce(operator.and_, unsure, holds)
+        tensors = {index: x for index, x in enumerate(self.initial) if not isinstance(x, TensorList)}
+        if all(None not in x.shape for index, x in tensors.items() if index in self.carried):
+            return False
+        scratch, model = Model(), self.body.model
+        for name in model.reachable_functions([self.body.name]):
+            if name in model.functions:
+                copy_function(model.functions[name], scratch)
+        body = scratch.functions[self.body.name]
+        shapes = {
+            at: [_TRIAL_SIZE if size is None else size for size in x.shape] for at, x in tensors.items()
+        }
+        for _ in range(2):
+            for index, shape in shapes.items():
+                body.set_argument_shape(body.argument_nodes[index], ShapeAttr.of(shape))
+            infer_shapes(body)
+            before, results = shapes, [value.shape or () for value in body.results]
+            shapes = {
+                index: [new if isinstance(new, int) else old for old, new in zip(shape, results[index])]
+                if len(results[index]) == len(shape)
+                else shape
+                for index, shape in before.items()
+            }
+            if shapes == before:
+                return False
+        return True
 
     def _fill_empty_lists(self) -> None:
         """A carried list needs contents. A first trip, of which only shapes are used, shows theirs."""
@@ -135,13 +163,17 @@ class _Loop:
         if empty:
             written = translate_function(self.net, self.body, self.initial)
             for index, items in empty.items():
-                self.initial[index] = items.holding(items.zeros_like(_tensor_of(written[index]), 1))
+                self.initial[index] = items.holding(items.zeros_like(_tensor_of(written[index])))
 
     def _recurrence(self, loop: Any, index: int) -> tuple[Any, Operand]:
         x = _tensor_of(self.initial[index])
         # State builds up over the trips, so it stays in float32 whatever the precision.
         is_narrowed = x.is_floating and self.body.arguments[index].dtype in (DType.FLOAT32, DType.VARIANT)
         x = self.net.cast(x, np.float32) if is_narrowed else x
+        # TensorRT moves a loop out of a branch or an outer loop unless it starts from a value of theirs.
+        # There it runs although TensorFlow would not, perhaps for ever, or else it fails to build.
+        for condition in self.net.path_conditions[-1:]:
+            x = self.net.where(condition, x, 0)
         layer = self.net.named(loop.add_recurrence(self.net.held(x)))
         return layer, self.net.result(layer, x.layout)
 
@@ -152,7 +184,8 @@ class _Loop:
             if index in states:
                 x = _with_tensor(x, states[index])
             elif index in self.scans:
-                x = TensorList(self.net, 1)
+                x = row = TensorList(self.net, 1)
+                row.is_row = True
             elif isinstance(x, TensorList) and x.stacked is not None:
                 x = items = x.holding(x.stacked)
                 items.loop, items.trip_numbers = loop, [states[each] for each in self.trip_numbers]
@@ -162,17 +195,18 @@ class _Loop:
     def _count_tensor(self, count: Size) -> Operand:
         return self.net.cast(self.net.reshape(self.net.vector([count]), []), np.int32)
 
-    def _concatenated(self, loop: Any, count: Operand, items: Any, written: Operand) -> Operand:
-        net = self.net
+    def _concatenated(self, loop: Any, count: Operand, index: int, written: Operand) -> Operand:
+        net, items = self.net, self.initial[index]
+        assert isinstance(items, TensorList) and self.count is not None
         element = net.tensor(net.squeeze(_tensor_of(written), [0]))
         layer = net.named(loop.add_loop_output(element, net.trt.LoopOutput.CONCATENATE, 0))
         layer.set_input(1, net.tensor(count))
-        stacked = net.result(layer)
-        if isinstance(self.count, int) and isinstance(items.length, int):
-            require(self.count <= items.length, "it writes past the end of a list")
-        # Elements that no trip wrote are zero.
-        sizes = [items.length, *net.sizes(stacked)[1:]]
-        return _with_tensor(items, net.slice(stacked, [0] * stacked.rank, sizes, mode="FILL"))
+        length = items.length
+        if grows(_source(self.body.results[index]).node):
+            length = net.maximum(length, self.count)
+        if isinstance(self.count, int) and isinstance(length, int):
+            require(self.count <= length, "it writes past the end of a list")
+        return TensorList(net, self.count, net.result(layer)).resized(length)
 
 
 def _tensor_of(x: Operand) -> Operand:

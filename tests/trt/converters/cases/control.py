@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from keras.src.backend.tensorflow.rnn import rnn
 
-from tests.trt.converters.draw import cases, raw
+from tests.trt.converters.draw import Dynamic, cases, raw
 
 
 def _traced(function, *examples):
@@ -90,6 +90,72 @@ def partly_written(d, op):
         return i + 1, rows.write(i * stride if stride > 1 else i, x * tf.cast(i + 1, tf.float32))
 
     return tf.while_loop(lambda i, _: i < 3, step, [0, tf.TensorArray(tf.float32, 5)])[1].stack()
+
+
+@cases("TensorListSetItem", count=2)
+def growing_by_one_each_trip(d, op):
+    x = d.tensor([d.size(2), 2])
+    rows = tf.TensorArray(tf.float32, d.cycle(5, 0), dynamic_size=True)
+    count = tf.shape(x)[0]
+    return tf.while_loop(lambda i, _: i < count, lambda i, y: (i + 1, y.write(i, -x[i])), [0, rows])[
+        1
+    ].stack()
+
+
+@cases("TensorListResize", "TensorListScatterIntoExistingList", count=2)
+def reshaping_a_list(d, op):
+    items = raw("TensorListFromTensor", d.tensor([d.size(2), 2, 3]), [2, 3])
+    items = raw("TensorListResize", items, d.scalar_size(d.size(2, 3)))
+    items = raw("TensorListScatterIntoExistingList", items, d.tensor([2, 2, 3]), [7, 0])
+    return raw("TensorListStack", items, [2, 3], tf.float32)
+
+
+@cases("StatelessWhile", count=2)
+def decoder_with_a_cache(d, op):
+    """Each step is written in place, and a window of unknown length slides by one."""
+    ids, window = d.tensor([batch := d.size(), 4], "int32"), d.tensor([batch, d.size(2)], "int32")
+
+    def step(i, ids, window):
+        token = tf.reduce_sum(window, 1) + i
+        rows = tf.range(tf.shape(ids)[0])
+        ids = tf.tensor_scatter_nd_update(ids, tf.stack([rows, tf.fill(tf.shape(rows), i)], -1), token)
+        return i + 1, ids, tf.concat([window, token[:, None]], 1)[:, 1:]
+
+    return tf.while_loop(lambda i, ids, _: (i < 3) & (ids[0, 0] < 99), step, [0, ids, window])[1:]
+
+
+@cases("StatelessWhile", count=6)
+def starting_from_constants(d, op):
+    """An inner loop that meets the values of the outer loop, or of a branch, only in its body."""
+    x = d.tensor([3, 2], low=1, exact=True)
+
+    def total(y):
+        bound = 3 if d.number < 3 else tf.cast(y[0, 0], tf.int32) % 3 + 1
+        return y + tf.while_loop(lambda j, _: j < bound, lambda j, z: (j + 1, z + y[j]), [0, tf.zeros(2)])[1]
+
+    return d.cycle(
+        lambda: tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, total(y)), [0, x])[1],
+        lambda: tf.while_loop(lambda y: y[0, 0] < 30, lambda y: [total(y)], [x]),
+        lambda: tf.cond(x[0, 0] > 0, lambda: tf.map_fn(tf.tanh, x) if d.number < 3 else total(x), lambda: x),
+    )()
+
+
+def _endless():
+    return tf.while_loop(lambda y: tf.reduce_any(y < 10), lambda y: [y * 0.5], [tf.constant([4.0, 5.0])])[0]
+
+
+@cases("StatelessWhile", count=5)
+def never_reached(d, op):
+    """A loop that would not end, in a branch that is not taken or a loop that makes no trip."""
+    x = d.tensor([2], low=1, exact=True)
+    size = d.scalar_size(Dynamic(1, 2)) - 2 if d.number == 4 else None
+    return d.cycle(
+        lambda: tf.cond(x[0] > 0, lambda: x * 2, _endless),
+        lambda: tf.cond(x[0] < 0, lambda: tf.cond(x[1] > 0, _endless, lambda: x), lambda: -x),
+        lambda: tf.switch_case(tf.cast(x[0] > 0, tf.int32), [_endless, lambda: -x, _endless]),
+        lambda: tf.while_loop(lambda y: y[0] < 0, lambda y: [y + _endless()], [x]),
+        lambda: tf.while_loop(lambda i, y: i < size, lambda i, y: (i + 1, y + _endless()), [0, x])[1],
+    )()
 
 
 @cases("TensorListGetItem", "TensorListSetItem", "TensorListGather", "TensorListLength", count=3)
