@@ -88,6 +88,9 @@ class TensorArray:
         require(all(map(self._is_first_write, splits)), "it is split into after a write")
         stacks = [node for node in self._readers if node.op == _GATHER and self._is_stack(node)]
         unstacks = {node: self._size_unless_filled(node) for node in self._writers if self._is_unstack(node)}
+        # A scatter past the end of a list puts the elements in other places.
+        scatters = [node for node in self._writers if node.op == _SCATTER and node not in unstacks]
+        require(not (scatters and creation.attr("dynamic_size")), "a scatter may make it grow")
         # Elements that were never written are zeros if their shape is known, but a list's concat skips them.
         shape = creation.attr("element_shape").dims
         is_uniform = creation.attr("identical_element_shapes") or (shape and shape[0] is not None)

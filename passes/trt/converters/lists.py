@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passes.ir import DType, Node
-from passes.trt.converters.gathering import require_in_range
+from passes.trt.converters.gathering import clamped, require_in_range
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
@@ -85,7 +85,8 @@ def resize(net: Net, node: Node, items: TensorList, length: Operand) -> Operand:
 def scatter(net: Net, node: Node, items: TensorList, rows: Operand, indices: Operand) -> Operand:
     positions = indices.constant("the list of indices").tolist()
     require(len(set(positions)) == len(positions) and min(positions) >= 0, "an index repeats or is negative")
-    return _put(net, items.resized(net.maximum(items.length, max(positions) + 1)), indices, rows)
+    require(isinstance(items.length, int) and max(positions) < items.length, "the list may grow")
+    return _put(net, items, indices, rows)
 
 
 @converter("TensorListStack", arithmetic=Arithmetic.NONE)
@@ -132,5 +133,6 @@ def _put(net: Net, items: TensorList, indices: Operand, rows: Operand) -> Tensor
     require(stacked.shape[1:] == rows.shape[1:], "the elements of the list may differ in shape")
     if stacked.dtype != rows.dtype:
         stacked, rows = net.cast(stacked, np.float32), net.cast(rows, np.float32)
-    tensors = map(net.tensor, (stacked, net.reshape(indices, [-1, 1]), rows))
+    positions = clamped(net, net.reshape(indices, [-1, 1]), [items.length])
+    tensors = map(net.tensor, (stacked, positions, rows))
     return items.holding(net.result(net.add("scatter", *tensors, net.trt.ScatterMode.ND)))

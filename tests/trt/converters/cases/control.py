@@ -106,7 +106,8 @@ def growing_by_one_each_trip(d, op):
 def reshaping_a_list(d, op):
     items = raw("TensorListFromTensor", d.tensor([d.size(2), 2, 3]), [2, 3])
     items = raw("TensorListResize", items, d.scalar_size(d.size(2, 3)))
-    items = raw("TensorListScatterIntoExistingList", items, d.tensor([2, 2, 3]), [7, 0])
+    items = raw("TensorListResize", items, 5)
+    items = raw("TensorListScatterIntoExistingList", items, d.tensor([2, 2, 3]), [4, 0])
     return raw("TensorListStack", items, [2, 3], tf.float32)
 
 
