@@ -1,7 +1,8 @@
 """Fused recurrent ops as plain ops and While loops."""
 
 from passes.core._recurrent import blocks, cudnn
-from passes.ir import Model
+from passes.ir import Graph, Model
+from passes.ir.library import used_functions
 from passes.manager import Context, apply_rules, register_condition, register_pass
 
 _RULES = [
@@ -17,7 +18,7 @@ _OPS = frozenset(op for each in _RULES for op in each.pattern.ops)
 
 @register_condition("has-fused-recurrent-ops")
 def has_fused_recurrent_ops(model: Model) -> bool:
-    return any(not _OPS.isdisjoint(graph.op_types()) for graph in model.graphs)
+    return any(not _OPS.isdisjoint(graph.op_types()) for graph in _graphs(model))
 
 
 @register_pass("lower-recurrent")
@@ -30,4 +31,10 @@ def lower_recurrent(model: Model, context: Context) -> None:
 
     Example: a bidirectional CudnnRNNV3 of two layers becomes four loops.
     """
-    apply_rules(model, _RULES, context)
+    for graph in _graphs(model):
+        apply_rules(graph, _RULES, context)
+
+
+def _graphs(model: Model) -> list[Graph]:
+    """Keras 2 saves a cuDNN version of each layer, which nothing calls. TensorFlow swaps it in on a GPU."""
+    return [model.graph, *(model.functions[name] for name in used_functions(model) if name in model.functions)]
