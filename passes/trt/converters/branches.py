@@ -10,6 +10,7 @@ import numpy as np
 from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
+from passes.trt.converters.speculation import can_speculate, select_any_shape
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -22,6 +23,13 @@ Branch = Callable[[Sequence[Operand]], list[Operand]]
 @converter("If", "StatelessIf")
 def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -> list[Operand]:
     then, otherwise = (_branch(net, node, node.attr(name)) for name in ("then_branch", "else_branch"))
+    if (
+        condition.array is None
+        and can_speculate(node, condition)
+        and not all(_is_proven(node, v) for v in node.outputs)
+    ):
+        is_true = truth(net, condition)
+        return [select_any_shape(net, is_true, a, b) for a, b in zip(then(operands), otherwise(operands))]
     return _of_one_shape(node, condition, _choose(net, truth(net, condition), then, otherwise, operands))
 
 
@@ -36,17 +44,19 @@ def numbered_branches(net: Net, node: Node, index: Operand, *operands: Operand) 
     return _of_one_shape(node, index, rest(operands))
 
 
-def _of_one_shape(node: Node, choice: Operand, results: list[Operand]) -> list[Operand]:
+def _is_proven(node: Node, result: Value) -> bool:
     """Inference gives a size a new symbol unless all branches have it from the same inputs."""
 
     def symbols(value: Value) -> set[int]:
         return {each for size in value.shape or () if not isinstance(size, int) for each in size.unknowns}
 
-    given = set[int]().union(*map(symbols, node.inputs))
+    return result.shape is not None and symbols(result) <= set[int]().union(*map(symbols, node.inputs))
+
+
+def _of_one_shape(node: Node, choice: Operand, results: list[Operand]) -> list[Operand]:
     for value, result in zip(node.outputs, results):
         if choice.array is None and None in result.shape:
-            is_proven = value.shape is not None and symbols(value) <= given
-            require(is_proven, "its branches may give results of different shapes")
+            require(_is_proven(node, value), "its branches may give results of different shapes")
     return results
 
 
