@@ -37,4 +37,7 @@ def lower_recurrent(model: Model, context: Context) -> None:
 
 def _graphs(model: Model) -> list[Graph]:
     """Keras 2 saves a cuDNN version of each layer, which nothing calls. TensorFlow swaps it in on a GPU."""
-    return [model.graph, *(model.functions[name] for name in used_functions(model) if name in model.functions)]
+    return [
+        model.graph,
+        *(model.functions[name] for name in used_functions(model) if name in model.functions),
+    ]
