@@ -109,7 +109,7 @@ def share_found(wanted: Any, got: Any) -> float:
 def measure(folder: Path, calls: int) -> list[dict[str, Any]]:
     queue, wanted, rows = Queue(), np.load(folder / "detections.npz"), []
     for name in PARTS:
-        served = passes.trt.load(folder / f"{name}.trt", strict=True)
+        served = passes.trt.load(folder / f"{name}.trt", strict=True, cache_dir=folder / "cache")
         signature, on_host = served.signatures["serving_default"], dict(np.load(folder / f"{name}.npz"))
         row: dict[str, Any] = {"part": name, "needs_tensorflow": bool(signature.needs_tensorflow)}
         results = signature(**on_host)

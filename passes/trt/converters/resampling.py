@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from passes.ir import DType, Node
+from passes.ir import Dim, DType, Node, Value
 from passes.trt.converters.resizing import new_sizes
 from passes.trt.network import coordinates as xp
 from passes.trt.network.net import Net
@@ -37,65 +37,45 @@ def _lanczos(radius: int, x: Any) -> Any:
     return xp.where(x > radius, 0, xp.where(x > 1e-3, weight, 1))
 
 
-# The weight at a distance that is not negative.
-_KERNELS: dict[str, Callable[[Any], Any]] = {
-    **{f"lanczos{radius}": functools.partial(_lanczos, radius) for radius in (1, 3, 5)},
-    "gaussian": lambda x: xp.where(x < 1.5, xp.unary("EXP", -2 * x * x), 0),
-    "box": lambda x: xp.where(x < 0.5, 1, xp.where(x > 0.5, 0, 0.5)),
-    "triangle": lambda x: xp.maximum(1 - x, 0),
-    "keyscubic": functools.partial(_keys_cubic, -0.5),
-    "mitchellcubic": _mitchell_cubic,
+# Each filter's radius, and its weight at a distance that is not negative.
+_FILTERS: dict[str, tuple[float, Callable[[Any], Any]]] = {
+    **{f"lanczos{radius}": (radius, functools.partial(_lanczos, radius)) for radius in (1, 3, 5)},
+    "gaussian": (1.5, lambda x: xp.where(x < 1.5, xp.unary("EXP", -2 * x * x), 0)),
+    "box": (0.5, lambda x: xp.where(x < 0.5, 1, xp.where(x > 0.5, 0, 0.5))),
+    "triangle": (1, lambda x: xp.maximum(1 - x, 0)),
+    "keyscubic": (2, functools.partial(_keys_cubic, -0.5)),
+    "mitchellcubic": (2, _mitchell_cubic),
 }
 
 
 @converter("ResizeBicubic", dtypes=_IMAGE_TYPES, arithmetic=Arithmetic.BOUNDED)
 def bicubic(net: Net, node: Node, x: Operand, size: Operand) -> Operand:
-    sizes, halves = new_sizes(net, node, x, size), node.attr("half_pixel_centers")
-    x = net.cast(x, np.float32)
-    for axis, new in reversed(list(zip(_SPATIAL_AXES, sizes))):
+    halves = node.attr("half_pixel_centers")
+    for axis, new in zip(_SPATIAL_AXES, new_sizes(net, node, x, size)):
         length, scale = _length_and_scale(net, node, net.size(x, axis), new)
         at = xp.positions(net, new, scale, 0)
         at = xp.rounded((at + 0.5) * scale) - 0.5 if halves else xp.rounded(at * scale)
-        below = xp.unary("FLOOR", at)
+        below, offsets = xp.unary("FLOOR", at), xp.positions(net, 4, scale, 1) - 1
         fraction = xp.unary("ROUND", (at - below) * _CUBIC_STEPS) / _CUBIC_STEPS
-        pixels, weights = [], []
-        for offset in (-1, 0, 1, 2):
-            pixels.append(xp.minimum(xp.maximum(below + offset, 0), length - 1))
-            weight = _keys_cubic(-0.5 if halves else -0.75, xp.unary("ABS", fraction - offset))
-            # With half-pixel centers, pixels outside the image do not count. Without, the edge repeats.
-            is_outside = xp.unary("ABS", pixels[-1] - below - offset) > 0
-            weights.append(xp.where(is_outside, 0, weight) if halves else weight)
-        total = sum(weights[1:], weights[0]) if halves else 1
-        terms = [_tap(net, x, axis, pixel, weight / total) for pixel, weight in zip(pixels, weights)]
-        x = sum(terms[1:], terms[0])
+        weights = _keys_cubic(-0.5 if halves else -0.75, xp.unary("ABS", fraction - offsets))
+        pixels = below + offsets
+        x = _resample(net, x, axis, length, pixels, _inside(length, pixels, weights) if halves else weights)
     return x
-
-
-def _tap(net: Net, x: Operand, axis: int, pixels: Any, weights: Any) -> Operand:
-    """Takes columns of pixels and of their weights, with a row for each new pixel."""
-    indices = net.cast(net.squeeze(xp.as_operand(net, pixels), [1]), np.int32)
-    taken = net.result(net.add("gather", net.held(x), net.tensor(indices), x.position(axis)), x.layout)
-    return taken * net.expand_dims(xp.as_operand(net, weights), range(2, x.rank - axis))
-
-
-def _length_and_scale(net: Net, node: Node, old: Size, new: Size) -> tuple[Any, Any]:
-    corners = net.minimum(new - 1, 1) if node.attr("align_corners") else 0
-    length, top, bottom = xp.as_floats(net, old, old - corners, new - corners)
-    return length, xp.divide(top, bottom)
 
 
 @converter("ResizeArea", dtypes=_IMAGE_TYPES, arithmetic=Arithmetic.BOUNDED)
 def area(net: Net, node: Node, x: Operand, size: Operand) -> Operand:
-    matrices = []
     for axis, new in zip(_SPATIAL_AXES, new_sizes(net, node, x, size)):
         length, scale = _length_and_scale(net, node, old := net.size(x, axis), new)
-        at, pixel = xp.positions(net, new, scale, 0), xp.positions(net, old, scale, 1)
+        at = xp.positions(net, new, scale, 0)
         start, stop = xp.rounded(at * scale), xp.rounded((at + 1) * scale)
-        # The last pixel stands for all that is beyond it.
-        covered = xp.where(pixel + 1 < length, xp.minimum(stop, pixel + 1), stop) - xp.maximum(start, pixel)
+        corners = _corners(net, node, new)
+        taps = (old - corners) // net.maximum(new - corners, 1) + 2
+        pixels = xp.unary("FLOOR", start) + xp.positions(net, taps, scale, 1)
+        covered = xp.maximum(xp.minimum(stop, pixels + 1) - xp.maximum(start, pixels), 0)
         with np.errstate(invalid="ignore"):
-            matrices.append(xp.maximum(covered, 0) / scale)
-    return _resample(net, x, matrices)
+            x = _resample(net, x, axis, length, pixels, covered / scale)
+    return x
 
 
 @converter("ScaleAndTranslate", dtypes=_IMAGE_TYPES, arithmetic=Arithmetic.BOUNDED)
@@ -103,23 +83,57 @@ def scale_and_translate(
     net: Net, node: Node, x: Operand, size: Operand, scales: Operand, shifts: Operand
 ) -> Operand:
     kind = node.attr("kernel_type").lower()
-    require(kind in _KERNELS and scales.shape == shifts.shape == (2,), "its kernel or its scale is malformed")
+    require(kind in _FILTERS and scales.shape == shifts.shape == (2,), "its kernel or its scale is malformed")
     require(scales.array is None or (scales.array > 0).all(), "a scale is not positive")
     # These two end abruptly, so the last bit of the scale decides which pixels count.
     require(scales.array is not None or kind not in ("box", "gaussian"), "its scale is not constant")
-    matrices = []
+    radius, weight_at = _FILTERS[kind]
     for index, (axis, new) in enumerate(zip(_SPATIAL_AXES, new_sizes(net, node, x, size))):
         old, settings = net.size(x, axis), [_entry(net, each, index) for each in (scales, shifts)]
         length, _, one, scale, shift = xp.as_floats(net, old, new, 1, *settings)
         step = xp.divide(one, scale)
         at = xp.rounded((xp.positions(net, new, step, 0) + 0.5) * step) - xp.rounded(step * shift)
-        narrowing = xp.divide(one, xp.maximum(step, 1)) if node.attr("antialias") else one
-        distance = xp.unary("ABS", xp.rounded(xp.positions(net, old, step, 1) + 0.5 - at) * narrowing)
-        weights = _KERNELS[kind](distance)
-        total = xp.row_sums(weights)
-        is_void = (at < 0) | (at > length) | (xp.unary("ABS", total) < _SMALLEST_SUM)
-        matrices.append(weights * xp.where(is_void, 0, 1 / xp.where(is_void, 1, total)))
-    return _resample(net, x, matrices)
+        width = xp.maximum(step, 1) if node.attr("antialias") else one
+        taps = _filter_taps(net, node, settings[0], int(2 * radius), old, new)
+        pixels = xp.unary("FLOOR", at - 0.5 - width * radius) + xp.positions(net, taps, step, 1)
+        weights = weight_at(xp.unary("ABS", xp.rounded(pixels + 0.5 - at) * xp.divide(one, width)))
+        weights = xp.where((at < 0) | (at > length), 0, _inside(length, pixels, weights))
+        x = _resample(net, x, axis, length, pixels, weights)
+    return x
+
+
+def _filter_taps(net: Net, node: Node, scale: Operand, diameter: int, old: Size, new: Size) -> Size:
+    """How many pixels the filter can cover. With antialiasing, it widens as the image shrinks."""
+    if not node.attr("antialias"):
+        return diameter + 2
+    if scale.array is not None:
+        return math.ceil(diameter * max(1 / scale.array.item(), 1)) + 2
+    require(_is_ratio_of_sizes(node), "its scale is neither constant nor the ratio of the sizes")
+    return net.maximum(old * diameter // new, diameter) + 3
+
+
+def _is_ratio_of_sizes(node: Node) -> bool:
+    """As `tf.image.resize` computes the scale."""
+    x, size, scale = node.inputs[:3]
+    if scale.node.op != "RealDiv" or x.shape is None:
+        return False
+    new, old = (each.node.inputs[0] if each.node.op == "Cast" else each for each in scale.node.inputs)
+    return (new is size or _holds(new, size.elements)) and _holds(old, x.shape[1:3])
+
+
+def _holds(value: Value, sizes: Sequence[Dim | None] | None) -> bool:
+    held = value.elements if value.constant is None else tuple(value.constant.flat)
+    return sizes is not None and None not in sizes and held == sizes
+
+
+def _corners(net: Net, node: Node, new: Size) -> Size:
+    return net.minimum(new - 1, 1) if node.attr("align_corners") else 0
+
+
+def _length_and_scale(net: Net, node: Node, old: Size, new: Size) -> tuple[Any, Any]:
+    corners = _corners(net, node, new)
+    length, top, bottom = xp.as_floats(net, old, old - corners, new - corners)
+    return length, xp.divide(top, bottom)
 
 
 def _entry(net: Net, vector: Operand, index: int) -> Operand:
@@ -128,11 +142,21 @@ def _entry(net: Net, vector: Operand, index: int) -> Operand:
     return net.constant(vector.array[index : index + 1])
 
 
-def _resample(net: Net, x: Operand, matrices: Sequence[Any]) -> Operand:
-    """Each matrix has a row for each new pixel. A product suits filters whose width grows with the scale."""
-    rows, columns = (xp.as_operand(net, each) for each in matrices)
-    planes = net.transpose(net.cast(x, np.float32), [0, 3, 1, 2])
-    return net.transpose(net.matmul(rows, net.matmul(planes, net.transpose(columns, [1, 0]))), [0, 2, 3, 1])
+def _inside(length: Any, pixels: Any, weights: Any) -> Any:
+    """The weights of the pixels in the image, scaled to a sum of 1."""
+    weights = xp.where((pixels > -1) & (pixels < length), weights, 0)
+    is_void = xp.unary("ABS", total := xp.row_sums(weights)) < _SMALLEST_SUM
+    return weights * xp.where(is_void, 0, 1 / xp.where(is_void, 1, total))
+
+
+def _resample(net: Net, x: Operand, axis: int, length: Any, pixels: Any, weights: Any) -> Operand:
+    """`pixels` and `weights` have a row for each new pixel. The image's edge repeats.
+
+    A matrix product would be shorter, but TensorRT rounds its operands to TF32.
+    """
+    indices = net.cast(xp.as_operand(net, xp.minimum(xp.maximum(pixels, 0), length - 1)), np.int32)
+    factors = net.expand_dims(xp.as_operand(net, weights), range(2, x.rank + 1 - axis))
+    return net.reduce("SUM", net.take(net.cast(x, np.float32), indices, axis) * factors, [axis + 1])
 
 
 @converter("CropAndResize", dtypes=_IMAGE_TYPES, arithmetic=Arithmetic.BOUNDED)

@@ -91,49 +91,72 @@ struct Queued {
     int compared;  // How many of the chosen boxes have lowered the score.
 };
 
-// Soft suppression, and hard suppression with overlaps that are not finite.
-// TensorFlow lowers a score only when it reaches the front of a queue, by the newest boxes first, and that
-// order decides the rounding. So each round finds the winner, then updates just those that were ahead of it.
-__device__ int choose_by_queue(const Candidates& all, float sigma, int limit, Box* chosen, Queued* queue) {
-    __shared__ Key best;
-    const bool is_soft = sigma > 0;
-    const float scale = is_soft ? rounded(-0.5f / sigma) : 0, dropped = all.score_threshold;
-    const auto key_of = [&](float score, int i) { return score > dropped ? make_key(score, i) : 0; };
-    const auto lowered = [&](int i, int count) {
-        const Box box = all.box(i);
-        float score = queue[i].score;
-        for (int j = count - 1; j >= queue[i].compared && score > dropped; --j) {
-            const float overlap = all.overlap(box, chosen[j]);
-            if (!is_soft && overlap > all.iou_threshold) return dropped;
-            const float power = rounded(rounded(scale * overlap) * overlap);
-            const float weight = power == 0 ? 1 : rounded((float)exp((double)power));
-            score = rounded(score * (is_soft || overlap <= all.iou_threshold ? weight : 0));
+// A whole warp applies the chosen boxes from `compared` on to one score, newest first.
+__device__ float lowered(const Candidates& all, float sigma, const Box& box, Queued queued, const Box* chosen, int count) {
+    const float scale = sigma > 0 ? rounded(-0.5f / sigma) : 0;
+    for (int newest = count - 1; newest >= queued.compared; newest -= WARP) {
+        const int j = newest - threadIdx.x % WARP;
+        float weight = 1;
+        if (j >= queued.compared) {
+            const float overlap = all.overlap(box, chosen[j]), power = rounded(rounded(scale * overlap) * overlap);
+            if (power != 0) weight = rounded((float)exp((double)power));
+            // A weight of NaN drops the box.
+            if (!(sigma > 0 || overlap <= all.iou_threshold)) weight = isnan(overlap) ? 0 : nanf("");
         }
-        return score;
-    };
-    for (int i = threadIdx.x; i < all.count; i += THREADS) queue[i] = {widen(all.scores[i]), 0};
-    int count = 0;
-    for (; count < limit; ++count) {
-        __syncthreads();
-        if (threadIdx.x == 0) best = 0;
-        __syncthreads();
-        for (int i = threadIdx.x; i < all.count; i += THREADS) {
-            const Key waiting = key_of(queue[i].score, i);
-            // A negative score rises when it is weighted, but not before its turn.
-            if (waiting > *(volatile Key*)&best) atomicMax(&best, min(waiting, key_of(lowered(i, count), i)));
-        }
-        __syncthreads();
-        if (!best) break;
-        for (int i = threadIdx.x; i < all.count; i += THREADS) {
-            if (key_of(queue[i].score, i) < best) continue;
-            queue[i] = {lowered(i, count), count};
-            if (i != index_of(best)) continue;
-            chosen[count] = all.box(i);
-            chosen[count].score = queue[i].score;
-            queue[i].score = dropped;
+        for (unsigned lanes = __ballot_sync(WHOLE_WARP, weight != 1); lanes; lanes &= lanes - 1) {
+            queued.score = rounded(queued.score * __shfl_sync(WHOLE_WARP, weight, __ffs(lanes) - 1));
+            if (!(queued.score > all.score_threshold)) return queued.score;
         }
     }
-    __syncthreads();
+    return queued.score;
+}
+
+// Soft suppression, and hard suppression with overlaps that are not finite.
+// TensorFlow lowers a score only when it reaches the front of a queue, and that order decides the rounding.
+// So each round finds the winner, then updates just those that were ahead of it.
+__device__ int choose_by_queue(const Candidates& all, float sigma, int limit, Box* chosen, Queued* queue) {
+    __shared__ Key best, fronts[THREADS / WARP];
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    int count = 0;
+    const auto key_of = [&](float score, int i) { return score > all.score_threshold ? make_key(score, i) : 0; };
+    const auto waiting = [&](int i) { return i < all.count ? key_of(queue[i].score, i) : 0; };
+    const auto score_of = [&](int i) { return lowered(all, sigma, all.box(i), queue[i], chosen, count); };
+    const auto compete = [&](int i) {
+        // A negative score rises when it is weighted, but not before its turn.
+        const Key key = min(waiting(i), key_of(score_of(i), i));
+        if (lane == 0) atomicMax(&best, key);
+    };
+    const auto update = [&](int i) {
+        const float score = score_of(i);
+        __syncwarp();
+        if (lane) return;
+        queue[i] = {i == index_of(best) ? all.score_threshold : score, count};
+        if (i == index_of(best)) (chosen[count] = all.box(i)).score = score;
+    };
+    const auto for_each_ahead = [&](auto visit) {
+        for (int start = warp * WARP; start < all.count; start += THREADS) {
+            const Key key = waiting(start + lane);
+            const auto ahead = [&] { return __ballot_sync(WHOLE_WARP, key && key >= *(volatile Key*)&best); };
+            for (unsigned lanes = ahead(); lanes; lanes &= (lanes - 1) & ahead()) visit(start + __ffs(lanes) - 1);
+        }
+        __syncthreads();
+    };
+    for (int i = threadIdx.x; i < all.count; i += THREADS) queue[i] = {widen(all.scores[i]), 0};
+    for (; count < limit; ++count) {
+        if (lane == 0) best = fronts[warp] = 0;
+        __syncthreads();
+        // The front of each warp's share sets a bar that few of the others reach.
+        Key front = 0;
+#pragma unroll 4
+        for (int i = threadIdx.x; i < all.count; i += THREADS) front = max(front, waiting(i));
+        atomicMax(&fronts[warp], front);
+        __syncwarp();
+        if (fronts[warp]) compete(index_of(fronts[warp]));
+        __syncthreads();
+        for_each_ahead(compete);
+        if (!best) break;
+        for_each_ahead(update);
+    }
     return count;
 }
 
