@@ -66,6 +66,8 @@ def export(folder: Path, size: int, candidates: int, blocks: list[int]) -> None:
     import keras
     import tensorflow as tf
 
+    # With its constant folding, TensorFlow 2.22 suppresses boxes that overlap nothing in keras-hub's loop.
+    tf.config.optimizer.set_experimental_options({"constant_folding": False})
     keras.utils.set_random_seed(0)
     model = _retinanet(size, blocks)
     images = np.random.default_rng(0).standard_normal((1, size, size, 3), np.float32)
