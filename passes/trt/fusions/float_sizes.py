@@ -5,7 +5,7 @@ import numpy as np
 from passes.ir import Array, DType, Graph, Model, Node, Value
 from passes.manager import Builder, Context, register_pass
 from passes.ops import infer_shapes, traits
-from passes.trt.fusions.soft_float import FORMATS, Format, Integer, encode
+from passes.trt.fusions.soft_float import FORMATS, Format, Integer, encode, with_provable_sign
 from passes.trt.network.registry import INTEGERS
 from passes.trt.network.translate import SHAPE_OPS, is_short
 
@@ -42,7 +42,8 @@ def emulate_float_sizes(model: Model, context: Context, dtype: DType) -> None:
             build = Builder(node)
             emulation = _Emulation(build)
             if node.op == "Cast":
-                result = build.op("Cast", emulation.truncated(node.inputs[0]).value, DstT=node.output.dtype)
+                size = with_provable_sign(emulation.truncated(node.inputs[0]))
+                result = build.op("Cast", size.value, DstT=node.output.dtype)
             else:
                 result = emulation.unchanged(node)[0]
             context.fired("emulate-float-size", node.name)

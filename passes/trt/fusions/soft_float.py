@@ -132,6 +132,16 @@ def encode(array: Array) -> Array:
     return np.asarray(np.abs(array).view(f"i{array.itemsize}") * np.sign(array).astype(np.int64))
 
 
+def with_provable_sign(x: Integer) -> Integer:
+    """The same value, in a form that builds as a size.
+
+    TensorRT drops a clamp that the range of shapes makes idle, and its compiler then cannot prove that a size
+    is not negative. These two clamps are never idle, since the parity decides which one acts.
+    """
+    flipped = x * (_split(x, 2)[1].at_most(1) * 2 - 1)
+    return (flipped.at_least(0) + (0 - flipped).at_least(0)) * (x.clip(-1, 0) * 2 + 1)
+
+
 def _split(x: Integer, unit: Integer | int) -> tuple[Integer, Integer]:
     """As `divmod`. The bound changes nothing, but TensorRT must be able to prove that no divisor is 0."""
     quotient = x // unit

@@ -10,7 +10,7 @@ from passes import ops
 from passes.ir import DType, Model
 from passes.manager import Builder
 from passes.testing.backend import InterpreterBackend
-from passes.trt.fusions.soft_float import FORMATS, Integer, encode
+from passes.trt.fusions.soft_float import FORMATS, Integer, encode, with_provable_sign
 from tests.trt.serving.models import constant
 
 _ROUNDINGS = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Cast": np.trunc}
@@ -44,6 +44,7 @@ def test_soft_floats_round_as_hardware_does(dtype, rng):
     for op, function in _ROUNDINGS.items():
         assert_array_equal(computed(lambda x, op=op: form.to_integer(x, op), encode(a / 2)), function(a / 2))
     assert_array_equal(computed(form.from_integer, whole), encode(whole.astype(dtype.numpy)))
+    assert_array_equal(computed(with_provable_sign, whole), whole)
     for other, target in FORMATS.items():
         converted = computed(lambda x, target=target: target.convert(x, form), encode(a))
         assert_array_equal(converted, encode(a.astype(other.numpy)))
@@ -65,6 +66,11 @@ def keep_aspect(x):
     return tf.image.resize(x, [15, 21], preserve_aspect_ratio=True)
 
 
+def halve(x):
+    """TensorRT can tell that these sizes are positive, and its compiler cannot."""
+    return tf.image.resize(x, tf.cast(tf.cast(tf.shape(x)[1:3], tf.float32) * 0.5, tf.int32) + 1)
+
+
 def converted(resize):
     spec = tf.TensorSpec([1, None, None, 1], name="x")
     function = tf.function(lambda x: tf.tanh(resize(x)), autograph=False).get_concrete_function(spec)
@@ -73,7 +79,7 @@ def converted(resize):
     return function, model, passes.trt.convert(model, shapes=shapes)
 
 
-@pytest.mark.parametrize("resize", [letterbox, shorter_side, keep_aspect])
+@pytest.mark.parametrize("resize", [letterbox, shorter_side, keep_aspect, halve])
 def test_a_resize_that_keeps_the_aspect_is_one_engine_with_tensorflows_sizes(resize):
     function, model, report = converted(resize)
     assert (len(report.engines), report.unconverted) == (1, [])
