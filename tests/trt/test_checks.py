@@ -130,6 +130,17 @@ def test_each_signature_of_a_saved_model_makes_its_own_checks(tmp_path):
             loaded.signatures["checked"](ids=bad)
 
 
+def test_two_models_with_different_checks_load_into_one_graph():
+    graphs = [
+        Traced(lambda ids, dtype=dtype: ids_in_range(ids, dtype), ids=IDS) for dtype in (tf.int32, tf.int64)
+    ]
+    models = [graph.rewrite("default,defer-checks").model for graph in graphs]
+    with tf.Graph().as_default() as both:
+        for model in models:
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(passes.formats.graph_def_bytes(model)))
+    assert len(both.as_graph_def().library.function) == 2
+
+
 def test_an_effect_still_waits_for_its_check():
     def function(x):
         with tf.control_dependencies([tf.print("passed", positive(layer(x)))]):

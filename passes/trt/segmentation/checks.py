@@ -110,7 +110,7 @@ def _defer(graph: Graph, context: Context) -> None:
     leaving = [check for check, origin in origins.items() if origin <= SMALL_INPUTS]
     sources = [source for check in leaving for source in check.predecessors]
     graph.remove(*leaving)
-    for check in origins.keys() - leaving:
+    for check in [check for check in origins if not check.is_removed]:
         sources += check.predecessors
         data = [_cheap_data(value) for value in check.inputs[1:]]
         graph.rewrite(check, "Assert", [check.inputs[0], *data], {"summarize": check.attr("summarize")})

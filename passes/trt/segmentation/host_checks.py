@@ -1,7 +1,7 @@
 """Checks that the host can make from a graph's inputs, moved into a function that no engine takes."""
 
-import functools
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from passes import ops
 from passes.ir import Dim, DType, Function, FunctionRef, Graph, Node, ShapeAttr, Symbolic, Value, is_pure
@@ -9,6 +9,7 @@ from passes.ir.semantics import ARG, PLACEHOLDER
 from passes.ops import traits
 from passes.trt.network.translate import SHAPE_OPS, is_short
 from passes.trt.segmentation.check_forms import NOT_KEPT, add_assert, constant
+from passes.trt.segmentation.digest import segment_digest
 
 # On a node that must stay out of engines, and on a call whose function must.
 HOST_ATTR = "_graphpass_host"
@@ -23,6 +24,15 @@ _HEAVY = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, "Einsum"})
 _SMALL_TYPES = (DType.INT32, DType.INT64, DType.BOOL, DType.STRING)
 # A longer chain of ops is part of the model's work.
 _MAX_DEPTH = 16
+
+
+@dataclass
+class _Target:
+    """A function that is being filled, what its call will be given, and the copies so far."""
+
+    function: Function
+    operands: list[Value] = field(default_factory=list)
+    known: dict[Value, Value] = field(default_factory=dict)
 
 
 class InputCones:
@@ -71,12 +81,11 @@ class InputCones:
         """A call that makes the checks in order. Data from a dearer origin than `kind` is left out."""
         function = self._graph.model.add_function("graphpass_checks")
         function.attrs["_noinline"] = True
-        arguments: dict[Value, Value] = {}
-        known: dict[Value, Value] = {}
+        target = _Target(function)
         previous: list[Node] = []
         for check in checks:
             condition, *data = (
-                self._copy(each, function, arguments, known)
+                self._copy(each, target)
                 if self.origin(each) <= kind or (kind > SIZES and each.node.op in _SOURCES)
                 else constant(function, NOT_KEPT)
                 for each in check.inputs
@@ -86,42 +95,47 @@ class InputCones:
                 copy.add_control_input(earlier)
             function.control_ret.add_control_input(copy)
             previous = [copy]
+        # TensorFlow refuses to import two graphs that have different functions of one name.
+        name = f"graphpass_checks_{segment_digest(function)[:8]}"
+        while name in function.model.functions:
+            name += "0"
+        function.model.rename_function(function, name)
         attrs = {"f": FunctionRef(function.name), "Tout": (), HOST_ATTR: True}
-        return self._graph.add("StatefulPartitionedCall", list(arguments), attrs, name="graphpass_checks")
+        return self._graph.add("StatefulPartitionedCall", target.operands, attrs, name="graphpass_checks")
 
-    def _copy(
-        self, value: Value, function: Function, arguments: dict[Value, Value], known: dict[Value, Value]
-    ) -> Value:
+    def _copy(self, value: Value, target: _Target) -> Value:
         """Recurses at most `_MAX_DEPTH` deep."""
-        node, copy = (
-            value.node,
-            functools.partial(self._copy, function=function, arguments=arguments, known=known),
-        )
+        node, function, known = value.node, target.function, target.known
         if value in known:
             return known[value]
         if node.op in _SOURCES:
-            known[value] = arguments[value] = function.add_argument(value.dtype, ShapeAttr(None))
+            known[value] = function.add_argument(value.dtype, ShapeAttr(None))
+            target.operands.append(value)
         elif self._reads_input_sizes(node) and any(each.node.op not in _SOURCES for each in node.inputs):
-            sizes = []
-            for size in value.elements or ():
-                product = constant(
-                    function, size if isinstance(size, int) else size and size.factor, value.dtype
-                )
-                for source, axis in map(self._axes.__getitem__, getattr(size, "unknowns", ())):
-                    shape = function.add("Shape", [copy(source)], {"out_type": value.dtype}).output
-                    factor = function.add("Gather", [shape, constant(function, axis, DType.INT32)]).output
-                    product = function.add("Mul", [product, factor]).output
-                sizes.append(product)
-            if value.rank == 0:
-                known[value] = sizes[0]
+            sizes = [
+                self._size(size, value.dtype, target) for size in value.elements or () if size is not None
+            ]
+            if not sizes:
+                known[value] = constant(function, [], value.dtype)
             else:
-                known[value] = (
-                    function.add("Pack", sizes).output if sizes else constant(function, [], value.dtype)
-                )
+                known[value] = sizes[0] if value.rank == 0 else function.add("Pack", sizes).output
         else:
             for each in node.inputs:
-                copy(each)
-            copied = function.copy_nodes([node], known)[node]
-            copied.device = ""
-            copied.remove_attr("_class")
+                self._copy(each, target)
+            copy = function.copy_nodes([node], known)[node]
+            copy.device = ""
+            copy.remove_attr("_class")
         return known[value]
+
+    def _size(self, size: Dim, dtype: DType, target: _Target) -> Value:
+        """Computed from the inputs' shapes, rather than read from a tensor inside an engine."""
+        function = target.function
+        if isinstance(size, int):
+            return constant(function, size, dtype)
+        product = constant(function, size.factor, dtype)
+        for unknown in size.unknowns:
+            source, axis = self._axes[unknown]
+            shape = function.add("Shape", [self._copy(source, target)], {"out_type": dtype}).output
+            factor = function.add("Gather", [shape, constant(function, axis, DType.INT32)]).output
+            product = function.add("Mul", [product, factor]).output
+        return product

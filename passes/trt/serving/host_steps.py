@@ -12,11 +12,11 @@ from passes.execute import lists, variables
 from passes.execute.schedule import NeedsTensorFlow, Run, Step
 from passes.ir import Array, DType, GraphpassError, Node
 from passes.ops import traits
+from passes.trt.network.translate import SHAPE_OPS
 from passes.trt.plugins import Unsupported
 from passes.trt.precision.estimates import estimate
 
-# These read no element of their input, and these none of their first input's.
-SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+# These read no element of their first input.
 _VIEWS = frozenset({"Reshape", "ExpandDims", "Squeeze", "EnsureShape"})
 # The kernels of passes.ops compute these in double precision, to promise TensorFlow's result.
 _FASTER_IN_FLOAT32 = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, "Einsum"})

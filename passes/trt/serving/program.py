@@ -28,6 +28,7 @@ from passes.ir.calls import plain_callee
 from passes.ir.semantics import WHILE
 from passes.ir.traversal import ancestors
 from passes.ops import reproducibility, traits
+from passes.trt.network.translate import SHAPE_OPS
 from passes.trt.plugins import Unsupported
 from passes.trt.plugins.launch import PluginNode
 from passes.trt.runtime import DeviceArray, EngineError
@@ -35,7 +36,7 @@ from passes.trt.runtime.arrays import Shape
 from passes.trt.segmentation.host_checks import BESIDE_ATTR, HOST_ATTR
 from passes.trt.serving.backend import HostScope, StreamScope
 from passes.trt.serving.cache import EngineCache
-from passes.trt.serving.host_steps import SHAPE_OPS, CheckError, HostStep, host_step
+from passes.trt.serving.host_steps import CheckError, HostStep, host_step
 from passes.trt.serving.services import Services
 from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback
 

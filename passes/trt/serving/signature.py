@@ -190,7 +190,7 @@ class ServedSignature:
                 raise
             tensors = [*map(tf.convert_to_tensor, arrays, types)]
         else:
-            shutdown.callbacks()
+            shutdown.callbacks()  # Registers the wait at exit before any call is in flight.
             tensors = tf.nest.flatten(tf.numpy_function(self._callback, tensors, types))
             for tensor, spec in zip(tensors, self.outputs.values()):
                 tensor.set_shape(spec.shape)
@@ -202,12 +202,11 @@ class ServedSignature:
     def _callback(self, *inputs: Any) -> Any:
         try:
             with shutdown.callbacks().running():
-                results = self._run(inputs, is_nested=True)
+                return self._run(inputs, is_nested=True)
         except FallbackError:
             raise
         except GraphpassError as error:  # TensorFlow makes this an InvalidArgumentError.
             raise ValueError(str(error)) from error
-        return results
 
 
 def _composites(model: Model, key: str) -> dict[str, tuple[bytes, list[str]]]:

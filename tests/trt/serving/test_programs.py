@@ -74,6 +74,7 @@ HOST_ONLY = {
     "case": lambda x: [
         tf.switch_case(tf.cast(x[i, 1], tf.int32) - 2, [lambda: x, lambda: -x]) for i in (0, 1)
     ],
+    "beyond folding": lambda x: (tf.sigmoid(x * np.inf), tf.reduce_max(x[:0]), tf.reduce_mean(x[:0])),
     "views": lambda x: (tf.reshape(x, [-1]), tf.shape(x), tf.squeeze(x[None], 0)),
 }
 
