@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bindings import cuda, nvrtc
+from bindings import MissingExtraError, cuda, nvrtc
 from passes.ir import Array, DType, GraphpassError, Node
 from passes.ops import CannotEvaluate
 from passes.ops.sizes import known_array
@@ -181,13 +181,22 @@ class PluginNode:
                     arguments.append(np.int64(self._integer(argument, known)))
                 else:
                     arguments.append(np.float32(argument))
-            try:
-                loaded = _loaded(scope.queue.device, kernel.source, kernel.name)
-            except nvrtc.CompileError as error:
-                raise self._error(f"its kernel does not compile:\n{error}") from error
+            loaded = self._load(scope.queue.device, kernel)
             scope.held.append(loaded)
             shared_bytes = self._integer(kernel.shared_bytes, known)
             loaded.launch(scope.stream.handle, grid, block, shared_bytes, arguments)
+
+    def _load(self, device: cuda.Device, kernel: Kernel) -> nvrtc.Kernel:
+        try:
+            return _loaded(device, kernel.source, kernel.name)
+        except (nvrtc.CompileError, MissingExtraError) as error:
+            if isinstance(
+                self.plugin, BuiltIn
+            ):  # Nobody asked for it, so the op can run as it otherwise would.
+                raise Unsupported(f"its built-in kernel is not available: {error}") from error
+            if isinstance(error, MissingExtraError):
+                raise
+            raise self._error(f"its kernel does not compile:\n{error}") from error
 
     def _integer(self, size: Size, known: Known) -> int:
         value = size if type(size) is int else evaluate(size, known)

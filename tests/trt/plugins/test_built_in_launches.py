@@ -1,0 +1,52 @@
+"""What is launched for a built-in kernel, on a simulated driver. tests/gpu runs the kernels."""
+
+import re
+
+import numpy as np
+import pytest
+
+from bindings import MissingExtraError, nvrtc
+from passes.trt import plugins
+from passes.trt.plugins import launch
+from passes.trt.runtime import Queue
+from tests.trt.plugins import detections
+from tests.trt.runtime import simulated
+
+_CALLS = {
+    "one class": lambda rng: detections.single_class(rng, "NonMaxSuppressionV5", 9),
+    "combined": lambda rng: detections.combined(rng, 9),
+    "top k": lambda rng: detections.top_k(rng, 20_000),
+    "tiled": lambda rng: detections.tiled(rng, 4, 2),
+}
+
+
+def enqueue(monkeypatch, call):
+    simulated.install(monkeypatch)
+    with Queue().job() as scope:
+        return call.served().enqueue(scope, [scope.to_device(x) for x in call.inputs], ())
+
+
+@pytest.mark.parametrize("name", _CALLS)
+def test_arguments_have_the_types_that_the_source_declares(monkeypatch, name):
+    launched = []
+
+    class Recorded:
+        def __init__(self, device, source, name):
+            self.parameters = re.search(rf"\b{name}\(([^)]*)\)", source)[1].split(",")
+
+        def launch(self, stream, grid, block, shared_bytes, arguments):
+            declared = ["u8" if "*" in each else "i8" if "long" in each else "f4" for each in self.parameters]
+            launched.append([each.dtype for each in arguments] == declared)
+
+    monkeypatch.setattr(launch, "_loaded", Recorded)
+    enqueue(monkeypatch, _CALLS[name](np.random.default_rng(0)))
+    assert launched and all(launched)
+
+
+def test_without_nvrtc_the_node_falls_back(monkeypatch):
+    def missing(*arguments):
+        raise MissingExtraError("Compiling a CUDA kernel needs NVRTC")
+
+    monkeypatch.setattr(nvrtc, "compile_source", missing)
+    with pytest.raises(plugins.Unsupported, match="needs NVRTC"):
+        enqueue(monkeypatch, _CALLS["combined"](np.random.default_rng(0)))
