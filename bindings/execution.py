@@ -144,7 +144,7 @@ class LoadedPlan:
         if profile and not context.set_optimization_profile_async(profile, stream.handle):
             raise ExecutionError(_errors(f"TensorRT refused profile {profile}"))
         return Context(
-            self, context, self._engine.get_device_memory_size_for_profile_v2(profile), specialized
+            self, context, self._engine.device_memory_size_v2, specialized
         )
 
 

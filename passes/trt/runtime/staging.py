@@ -62,10 +62,16 @@ class _ChunkedCopy:
 
     def run(self) -> None:
         helpers = _helpers()
-        for _ in range(min(helpers.count, len(self._starts) - 1)):
-            helpers.copies.put(self)
-        self.take_chunks()
-        self._finished.get()
+        helpers.callers.append(None)
+        try:
+            # Many callers keep the bus busy by themselves, and handing chunks over would only cost.
+            share = (helpers.count + 1) // len(helpers.callers) - 1
+            for _ in range(min(share, len(self._starts) - 1)):
+                helpers.copies.put(self)
+            self.take_chunks()
+            self._finished.get()
+        finally:
+            helpers.callers.pop()
         for error in filter(None, self._outcomes):
             raise error
 
@@ -88,6 +94,7 @@ class _Helpers:
 
     def __init__(self) -> None:
         self.copies: SimpleQueue[_ChunkedCopy] = SimpleQueue()
+        self.callers: list[None] = []
         self.count = min(_HELPER_THREADS, (os.cpu_count() or 1) - 1)
         for _ in range(self.count):
             threading.Thread(target=self._serve, name="graphpass-copy", daemon=True).start()
