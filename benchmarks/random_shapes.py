@@ -2,7 +2,8 @@
 
 First come 500 requests with batches of 1 to 8 and lengths of 1 to 512. Then the same traffic goes on, with
 one shape in every fifth request, until that shape has been specialized in the background. The export needs
-transformers below 5 and tf-keras; the weights are random.
+transformers below 5 and tf-keras; the weights are random. The model carries its general kernels, and there
+is no cache folder.
 """
 
 import itertools
@@ -107,7 +108,7 @@ def measure(path: Path, expected: Any) -> list[dict[str, Any]]:
 
 def main() -> None:
     arguments = parser_for("random_shapes", __doc__).parse_args()
-    path = converted(export(arguments.work / "bert"), arguments.work / "bert-default")
+    path = converted(export(arguments.work / "bert"), arguments.work / "bert-default", with_kernels=True)
     if not arguments.prepare:
         rows = measure(path, np.load(arguments.work / "bert/expected.npy"))
         print(*rows, sep="\n")

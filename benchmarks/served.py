@@ -13,6 +13,7 @@ import numpy as np
 
 import passes
 from passes.execute.timing import time_calls
+from passes.trt.serving import compile_kernels
 
 _ROUNDS = 10
 
@@ -25,11 +26,15 @@ def parser_for(suite: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def converted(source: Path, target: Path, shapes: Mapping[str, Sequence[Any]] | None = None) -> Path:
+def converted(
+    source: Path, target: Path, shapes: Mapping[str, Sequence[Any]] | None = None, with_kernels: bool = False
+) -> Path:
     """Converts in FP16, unless an earlier run has."""
     if not target.exists():
         model = passes.load(source)
         passes.trt.convert(model, precision="fp16", shapes=shapes)
+        if with_kernels:
+            compile_kernels(model)
         target.parent.mkdir(parents=True, exist_ok=True)
         model.save(target)
     return target

@@ -143,9 +143,7 @@ class LoadedPlan:
             raise _load_error(self.device)
         if profile and not context.set_optimization_profile_async(profile, stream.handle):
             raise ExecutionError(_errors(f"TensorRT refused profile {profile}"))
-        return Context(
-            self, context, self._engine.device_memory_size_v2, specialized
-        )
+        return Context(self, context, self._engine.device_memory_size_v2, specialized)
 
 
 class Context:
