@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bindings import require
+from bindings import MissingExtraError, require
 
 LEGACY_STREAM = 1
 """The default stream's handle, in the driver API and in `__cuda_array_interface__`."""
@@ -142,6 +142,14 @@ class Device:
 def device(ordinal: int) -> Device:
     """Raises NoDeviceError, or MissingExtraError without cuda-python."""
     return Device(ordinal)
+
+
+def current_ordinal() -> int:
+    """Of the GPU that is current on this thread. With none, the CUDA runtime takes the first."""
+    try:
+        return int(check(driver().cuCtxGetDevice()))
+    except (CudaError, MissingExtraError):
+        return 0
 
 
 class Buffer:

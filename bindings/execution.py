@@ -88,6 +88,8 @@ class LoadedPlan:
             engine = _runtime(device).deserialize_cuda_engine(plan)
         if engine is None:
             raise _load_error(device)
+        for message in filter(tensorrt.is_about_another_device, tensorrt.take_errors()):
+            raise PlanError(f"the plan was not built for {device.name}: {message}")
         # Attributes are destroyed in this order, which is the one that TensorRT needs.
         self._configs: dict[bool, Any] = {}
         self._kernels: Any = None

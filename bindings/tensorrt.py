@@ -17,12 +17,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bindings import MissingExtraError, numpy_types
+from bindings import MissingExtraError, cuda, numpy_types
 
 Profile = Mapping[str, Sequence[Sequence[int]]]
 """The smallest, the most common and the largest shape of each input, by name."""
 
 _FULL, _RTX = "tensorrt", "tensorrt_rtx"
+# TensorRT-RTX's plans run on compute capability 8.0 and later, unless they are built for this target.
+TURING = "turing"
+_TURING_CAPABILITY = 7, 5
+# TensorRT only warns of this, although the plan may then fail or be slow.
+_OTHER_DEVICE = "across different models of devices"
 _MAX_KEPT_MESSAGES = 100
 _STREAMED_BYTES = 2**29
 _DTYPE_NAMES = {
@@ -93,6 +98,13 @@ def plans_are_gpu_specific() -> bool:
     return not is_rtx()
 
 
+def target_of(device: cuda.Device) -> str:
+    """What a plan must have been built for to run on the device. Empty is TensorRT-RTX's default."""
+    if plans_are_gpu_specific():
+        return device.name
+    return TURING if device.capability == _TURING_CAPABILITY else ""
+
+
 def builds_without_gpu() -> bool:
     return is_rtx()
 
@@ -160,10 +172,15 @@ def _logger_for(module: Any) -> Any:
     class Collector(module.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             # With no GPU, each error is followed by an empty report from the CUDA runtime.
-            if int(severity) <= error and "Cuda Runtime (In catchCudaError" not in message:
+            is_error = int(severity) <= error or is_about_another_device(message)
+            if is_error and "Cuda Runtime (In catchCudaError" not in message:
                 getattr(_thread, "errors", _unclaimed).append(message.strip())
 
     return Collector()
+
+
+def is_about_another_device(message: str) -> bool:
+    return _OTHER_DEVICE in message
 
 
 def take_errors() -> list[str]:
@@ -185,13 +202,14 @@ def _failure(fallback: str) -> BuildError:
 
 
 def _builder() -> Any:
-    """This thread's builder: they are slow to make and not safe to share."""
-    if not hasattr(_thread, "builder"):
+    """This thread's builder for the current GPU: they are slow to make, and not safe to share."""
+    builders = vars(_thread).setdefault("builders", {})
+    if (ordinal := cuda.current_ordinal() if plans_are_gpu_specific() else None) not in builders:
         try:
-            _thread.builder = library().Builder(logger())
+            builders[ordinal] = library().Builder(logger())
         except (TypeError, RuntimeError) as error:
             raise _failure(f"{version()} cannot build without a GPU; tensorrt-rtx can") from error
-    return _thread.builder
+    return builders[ordinal]
 
 
 class _WeightsStruct(ctypes.Structure):
@@ -244,7 +262,11 @@ class Network:
         return take_errors()
 
     def build(
-        self, profiles: Sequence[Profile] = (), workspace_bytes: int | None = None, tf32: bool = True
+        self,
+        profiles: Sequence[Profile] = (),
+        workspace_bytes: int | None = None,
+        tf32: bool = True,
+        target: str = "",
     ) -> Any:
         """The serialized plan, as a buffer. Static inputs need no profile.
 
@@ -256,6 +278,9 @@ class Network:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_bytes)
         if not tf32:
             config.clear_flag(trt.BuilderFlag.TF32)
+        if target == TURING and is_rtx():
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(trt.ComputeCapability.SM75, 0)
         for profile in profiles:
             if config.add_optimization_profile(self._profile(profile)) < 0:
                 raise _failure("TensorRT refused a profile")

@@ -32,6 +32,11 @@ class Emit(enum.StrEnum):
     TFTRT = "tftrt"
 
 
+class Target(enum.StrEnum):
+    AMPERE = "ampere"
+    TURING = "turing"
+
+
 class Method(enum.StrEnum):
     MAX = "max"
     PERCENTILE = "percentile"
@@ -89,6 +94,9 @@ def trt(
     emit: Annotated[
         Emit, Option(help="tftrt writes TRTEngineOp nodes, for a TensorFlow that still has TF-TRT.")
     ] = Emit.ENGINES,
+    target: Annotated[
+        Target, Option(case_sensitive=False, help="The GPUs to build for: Ampere and later, or Turing (T4).")
+    ] = Target.AMPERE,
     fusions: Annotated[
         str, Option(metavar="TEXT", help="The passes to run inside each engine, as in engine,my-rule.")
     ] = "engine",
@@ -146,6 +154,7 @@ def trt(
             emit=emit.value,
             pipeline=command.pipeline,
             fusions=fusions,
+            target=target.value,
             hooks=command.hooks,
             progress=progress,
         )

@@ -1,8 +1,9 @@
 """The passes that turn segments into engines, or only try to."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from bindings import tensorrt
+from bindings import cuda, tensorrt
 from passes.ir import FunctionRef, GraphpassError, Model, Node
 from passes.ir.library import SEGMENT_ATTR
 from passes.manager import Context, Pipeline, register_pass
@@ -34,7 +35,8 @@ class BuildEngines:
     Where a segment fails to build, the ops at fault stay native. `shapes` are written as for `--shape`.
     `fusions` is the pipeline that runs on a private copy of each
     segment. The engines share `workspace-bytes` evenly. `require-full` makes any op that stays native an
-    error. `dry-run` builds nothing: it reports the engines, and dissolves the segments.
+    error. `dry-run` builds nothing: it reports the engines, and dissolves the segments. TensorRT-RTX builds
+    for the `target` `ampere`, which is compute capability 8.0 and later, or for `turing` alone.
 
     Example: `build-engines{shapes=["x=1x64","x=8x64"]}` gives each segment two static plans.
     """
@@ -45,6 +47,7 @@ class BuildEngines:
     tf32: bool = True
     require_full: bool = False
     dry_run: bool = False
+    target: Literal["ampere", "turing"] = "ampere"
 
     def run(self, model: Model, context: Context) -> None:
         attached: dict[int, list[Plan]] = {}
@@ -78,7 +81,10 @@ class BuildEngines:
         asks_for_int8 = any(segment.precision == "int8" for segment in found)
         workspace = None if self.workspace_bytes is None else self.workspace_bytes // max(len(found), 1)
         common = EngineSettings(
-            workspace_bytes=workspace, tf32=self.tf32, pipeline=str(Pipeline(self.fusions))
+            workspace_bytes=workspace,
+            tf32=self.tf32,
+            pipeline=str(Pipeline(self.fusions)),
+            target=self._target(found),
         )
         converted = Planner(model, parse_scenarios(model, self.shapes), common, builds, context).convert(
             found
@@ -107,6 +113,15 @@ class BuildEngines:
             context.note("no layer is INT8")
         section.next_step = section.next_step or next_step(model, section, native)
         return converted
+
+    def _target(self, found: list[Segment]) -> str:
+        if self.target == tensorrt.TURING and any(segment.precision == "bf16" for segment in found):
+            raise GraphpassError("Turing has no bfloat16: choose fp16 or fp32")
+        if not tensorrt.plans_are_gpu_specific():
+            return tensorrt.TURING if self.target == tensorrt.TURING else ""
+        if self.target == tensorrt.TURING:
+            raise GraphpassError("only TensorRT-RTX takes a target: TensorRT builds for the GPU that is here")
+        return tensorrt.target_of(cuda.device(cuda.current_ordinal())) if found else ""
 
     def _report_native(self, model: Model, section: ConversionSection) -> dict[Node, str]:
         reasons = blame_unranked_inputs(

@@ -44,6 +44,7 @@ def convert(
     emit: str = "engines",
     pipeline: str | Pipeline = "default",
     fusions: str | Pipeline = "engine",
+    target: str = "ampere",
     self_check: bool | None = None,
     hooks: Sequence[Hook] = (),
     progress: Callable[[str], None] = lambda message: None,
@@ -55,6 +56,7 @@ def convert(
     among the engines. `require_full` makes any op left to TensorFlow an error. `dry_run` stops before
     building, so the model is optimized but gets no engines. `emit="tftrt"` writes TRTEngineOp nodes, whose
     engines TF-TRT builds on first use. `fusions` runs on a private copy of each segment.
+    `target="turing"` builds for T4 and RTX 20 cards, on which the default plans do not run.
 
     `samples` is a folder of .npz files or an iterable of batches, read once. They show which layers would
     overflow 16 bits, and give INT8 its ranges by the `calibration` "max", "percentile" (the default, at
@@ -93,6 +95,7 @@ def convert(
             tf32=tf32,
             require_full=require_full,
             dry_run=dry_run,
+            target=target,
         )
     stores_probes = (samples is not None if self_check is None else self_check) and not (
         simulate or for_tftrt or dry_run

@@ -75,6 +75,8 @@ def compile_network(network: tensorrt.Network, settings: EngineSettings, *profil
     dynamic = [index for index, (low, _, high) in enumerate(_hull(profiles)) if low != high]
     ranges = [{f"input_{index}": profile[index] for index in dynamic} for profile in profiles]
     try:
-        return network.build(ranges if dynamic else [], settings.workspace_bytes, settings.tf32)
+        return network.build(
+            ranges if dynamic else [], settings.workspace_bytes, settings.tf32, settings.target
+        )
     except tensorrt.BuildError as error:
         raise BuildFailure(f"TensorRT could not build it: {error}") from error

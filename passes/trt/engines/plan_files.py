@@ -68,6 +68,7 @@ def _describe(engine: EngineNode, plan: Plan, file: str) -> dict[str, Any]:
         "file": file,
         "engine": node.name,
         "tensorrt": plan.tensorrt,
+        "target": engine.settings.target,
         "precision": engine.settings.precision,
         "inputs": [
             _port(f"input_{position}", value) | dict(zip(("min", "opt", "max"), shapes))

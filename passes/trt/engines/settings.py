@@ -30,6 +30,8 @@ class EngineSettings:
     ranges: tuple[tuple[str, float], ...] = ()
     # The text of the fusions. The first release stored none.
     pipeline: str = "engine"
+    # The GPUs that the plans run on, as `bindings.tensorrt.target_of` names them.
+    target: str = ""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -46,4 +48,5 @@ class EngineSettings:
             fp32_nodes=tuple(map(str, fields["fp32_nodes"])),
             ranges=tuple((str(name), float(limit)) for name, limit in fields["ranges"]),
             pipeline=str(fields.get("pipeline", cls.pipeline)),
+            target=str(fields.get("target", "")),
         )

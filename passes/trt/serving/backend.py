@@ -129,6 +129,10 @@ class GpuBackend:
         device = self.queues.first.device
         return f"{device.name} {device.capability} {device.driver_version}"
 
+    @property
+    def device(self) -> cuda.Device:
+        return self.queues.first.device
+
     def job(self) -> AbstractContextManager[Any]:
         return self.queues.job()
 

@@ -1,12 +1,13 @@
 """Where the plans and kernels of one node come from: the model, the cache folder, or a build."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import warnings
 from typing import Any
 
-from bindings import tensorrt
+from bindings import cuda, tensorrt
 from passes.ir import GraphpassError
 from passes.trt.engines.node import EngineNode, Plan
 from passes.trt.engines.settings import EngineSettings, Profile
@@ -52,6 +53,7 @@ class PlanStore:
         defect, cache = "", self._services.disk
         if settings == self._node.settings and (shipped := self.shipped.get(profile)) is not None:
             try:
+                self._check_target()
                 return self._open(read_plan(shipped), profile, settings)
             except PlanError as error:
                 defect = str(error)
@@ -70,7 +72,12 @@ class PlanStore:
             return found
         build = builder.build_apart if is_serving and self._services.builds_apart else builder.build_here
         needs_plan = getattr(self._services.backend, "needs_plans", True)
-        plan = build(self._node.function, settings, profile) if needs_plan else b""
+        with contextlib.ExitStack() as stack:
+            # TensorRT builds for the current GPU, and a new process starts on the first.
+            if (device := self._device) is not None and device.ordinal and tensorrt.plans_are_gpu_specific():
+                build = builder.build_here
+                stack.enter_context(device)
+            plan = build(self._node.function, self._targeted(settings), profile) if needs_plan else b""
         if background.exiting.is_set() and is_serving:
             raise background.Cancelled
         loaded = self._open(plan, profile, settings)
@@ -106,6 +113,25 @@ class PlanStore:
         if (cache := self._services.disk) is not None:
             cache.put(self._profiles_name(tier), json.dumps(profiles).encode())
 
+    @property
+    def _device(self) -> cuda.Device | None:
+        """None in the interpreter."""
+        return getattr(self._services.backend, "device", None)
+
+    def _targeted(self, settings: EngineSettings) -> EngineSettings:
+        device = self._device
+        return (
+            settings if device is None else dataclasses.replace(settings, target=tensorrt.target_of(device))
+        )
+
+    def _check_target(self) -> None:
+        built = self._node.settings.target
+        # The first release did not record the GPU of a plan of the full TensorRT.
+        if (device := self._device) is None or (not built and tensorrt.plans_are_gpu_specific()):
+            return
+        if built != tensorrt.target_of(device):
+            raise PlanError(f"its plan is for {built or 'Ampere and later'}, and this is {device.name}")
+
     def _open(self, plan: Any, profile: Profile, settings: EngineSettings) -> Loaded:
         backend, cache = self._services.backend, self._services.disk
         name = keys.kernels_name(plan, backend.identity)
@@ -126,7 +152,9 @@ class PlanStore:
             return segment_digest(self._node.function)
 
     def _plan_name(self, profile: Profile, settings: EngineSettings) -> str:
-        return keys.plan_name(self._digest, settings, profile, self._services.backend.identity)
+        return keys.plan_name(
+            self._digest, self._targeted(settings), profile, self._services.backend.identity
+        )
 
     def _profiles_name(self, tier: str) -> str:
         return keys.profiles_name(tier, self._digest, self._node.settings, self._services.backend.identity)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bindings import tensorflow
 from passes import formats
 from passes.formats.graphdef import attachments
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
@@ -24,7 +26,21 @@ from passes.trt.tftrt import profiles
 
 InputFunction = Callable[[], Iterable[Any]]
 
-_WRITTEN_BY_SAVE = {"saved_model.pb", "fingerprint.pb", "variables", "assets", attachments.FOLDER.parent.name}
+_WRITTEN_BY_SAVE = {"saved_model.pb", "fingerprint.pb", "variables", "assets", str(attachments.FOLDER)}
+
+
+PROFILE_STRATEGY_RANGE = "Range"
+PROFILE_STRATEGY_OPTIMAL = "Optimal"
+PROFILE_STRATEGY_RANGE_OPTIMAL = "Range+Optimal"
+PROFILE_STRATEGY_IMPLICIT_BATCH_MODE_COMPATIBLE = "ImplicitBatchModeCompatible"
+# TF-TRT's way to say that there is no limit.
+DEFAULT_TRT_MAX_WORKSPACE_SIZE_BYTES = sys.maxsize - 512
+# As a minimum segment size, it turns the conversion off.
+_NO_SEGMENTS = -1
+
+
+def supported_profile_strategies() -> list[str]:
+    return list(profiles.STRATEGIES)
 
 
 class TrtPrecisionMode:
@@ -80,7 +96,10 @@ class TrtGraphConverterV2:
         if params.precision_mode not in TrtPrecisionMode.supported_precision_modes():
             raise GraphpassError(f"precision_mode must be FP32, FP16 or INT8, not {params.precision_mode!r}")
         for name in ("minimum_segment_size", "maximum_cached_engines"):
-            if (number := getattr(params, name)) < 1:
+            if (number := getattr(params, name)) < 1 and (name, number) != (
+                "minimum_segment_size",
+                _NO_SEGMENTS,
+            ):
                 raise GraphpassError(f"{name} must be at least 1, not {number}")
         self._path, self._tags = input_saved_model_dir, input_saved_model_tags
         self._key = input_saved_model_signature_key or DEFAULT_KEY
@@ -121,7 +140,9 @@ class TrtGraphConverterV2:
     ) -> None:
         """Write a SavedModel, in place of an earlier one there. The other arguments have no effect."""
         model = self._converted("save").built()
-        model.save(output_saved_model_dir, force=_holds_only_a_model(Path(output_saved_model_dir)))
+        model.save(
+            output_saved_model_dir, force=_holds_only_a_result(Path(output_saved_model_dir), Path(self._path))
+        )
 
     def _converted(self, method: str) -> _Conversion:
         if self._conversion is None:
@@ -140,6 +161,7 @@ class _Conversion:
         self._samples = None if calibration is None else self._arrays(calibration, "calibration_input_fn")
         self._model: Model | None = None
         self._signature: ServedSignature | None = None
+        self._graph: tuple[Any, list[Any], list[Any]] | None = None
         # Segments do not depend on the precision, and calibrating takes long.
         self._convert(dry_run=True)
 
@@ -157,7 +179,7 @@ class _Conversion:
             not isinstance(each, ShapeAttr) or not each.dims or each.dims[0] is None for each in declared
         ]
         shapes = dict(zip(self._inputs, zip(*strategy(list(calls), batched))))
-        self._model, self._signature = self._build(shapes), None
+        self._model, self._signature, self._graph = self._build(shapes), None, None
 
     def built(self) -> Model:
         if self._model is None:
@@ -176,6 +198,21 @@ class _Conversion:
             self._signature = served.signatures[self._key]
         return self._signature
 
+    def graph(self) -> tuple[Any, list[Any], list[Any]]:
+        """With its inputs and its outputs."""
+        if self._graph is None:
+            model, tf = copy_model(self.built()), tensorflow.library()
+            formats.as_graph(model)
+            with tf.Graph().as_default() as graph:
+                tf.import_graph_def(tf.compat.v1.GraphDef.FromString(formats.graph_def_bytes(model)), name="")
+            (signature,) = model.signatures.values()
+            inputs, outputs = (
+                [graph.get_tensor_by_name(model.graph.value(side[key]).name) for key in sorted(side)]
+                for side in (signature.inputs, signature.outputs)
+            )
+            self._graph = graph, inputs, outputs
+        return self._graph
+
     def _build(self, shapes: Mapping[str, Sequence[Any]]) -> Model:
         model = self._convert(precision=self._params.precision_mode, shapes=shapes, samples=self._samples)
         for note in self.report.notes:
@@ -184,10 +221,13 @@ class _Conversion:
 
     def _convert(self, **options: Any) -> Model:
         model, params = copy_model(self._original), self._params
+        size, workspace = params.minimum_segment_size, params.max_workspace_size_bytes
         self.report = convert(
             model,
-            min_segment_size=params.minimum_segment_size,
-            workspace_bytes=params.max_workspace_size_bytes or None,
+            min_segment_size=sys.maxsize if size == _NO_SEGMENTS else size,
+            workspace_bytes=workspace
+            if workspace and workspace < DEFAULT_TRT_MAX_WORKSPACE_SIZE_BYTES
+            else None,
             **options,
         )
         return model
@@ -228,6 +268,20 @@ class ConvertedFunction:
         return self._conversion.signature().call_with_tensors(self._conversion.bind(positional, named))
 
     @property
+    def graph(self) -> Any:
+        """The signature's nodes as a tf.Graph, in which each engine is a call. For reading only."""
+        return self._conversion.graph()[0]
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The tensors of `graph`, in the order of their keys."""
+        return self._conversion.graph()[1]
+
+    @property
+    def outputs(self) -> list[Any]:
+        return self._conversion.graph()[2]
+
+    @property
     def structured_input_signature(self) -> tuple[tuple[()], dict[str, Any]]:
         return self._conversion.signature().structured_input_signature
 
@@ -251,9 +305,9 @@ def _summary(report: ConversionReport, detailed: bool) -> Iterable[str]:
     yield "passes.trt.load runs the engines; tf.saved_model.load runs their native functions."
 
 
-def _holds_only_a_model(folder: Path) -> bool:
+def _holds_only_a_result(folder: Path, original: Path) -> bool:
     """TF-TRT writes over an earlier result. Replacing the folder must not lose anything else."""
-    if not (folder / "saved_model.pb").is_file() or not _WRITTEN_BY_SAVE.issuperset(os.listdir(folder)):
-        return False
-    extra = folder / attachments.FOLDER.parent
-    return not extra.exists() or all(path.name == attachments.FOLDER.name for path in extra.iterdir())
+    files = [path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()]
+    return (folder / "saved_model.pb").is_file() and all(
+        any(map(file.is_relative_to, _WRITTEN_BY_SAVE)) or (original / file).exists() for file in files
+    )

@@ -2,6 +2,7 @@
 
 from passes.ir import Function, FunctionRef, Model, Node, ShapeAttr
 from passes.ir.copying import copy_function
+from passes.ir.shape import static
 from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
 from passes.ops.tftrt import ENGINE_OP
@@ -28,6 +29,12 @@ def emit_tftrt(
         check_tftrt_precision(segment.precision or "fp32")
     builder = BuildEngines(workspace_bytes=workspace_bytes, require_full=require_full)
     converted = builder.convert_segments(model, context, builds=False)
+    if any(static(value.shape) is None for engine in converted for value in engine.segment.call.inputs):
+        context.note(
+            "a TRTEngineOp cannot hold a range of shapes: TF-TRT builds for the first shape that it meets, "
+            "and runs any other natively. Fix the shape with `graphpass optimize --shape`, or call it first "
+            "with the shape that matters"
+        )
     for engine, report in zip(converted, context.section(ConversionSection).engines):
         report.name, report.shapes = _write_node(engine.segment.call, engine.settings), ["built on first use"]
 

@@ -38,7 +38,7 @@ def implicit_batch(calls: Sequence[Call], batched: Sequence[bool]) -> list[Profi
     return [profile for group in alike.values() for profile in _range(group, batched)]
 
 
-_STRATEGIES: dict[str, Strategy] = {
+STRATEGIES: dict[str, Strategy] = {
     "Range": _range,
     "Optimal": _optimal,
     "Range+Optimal": _range_and_optimal,
@@ -47,7 +47,7 @@ _STRATEGIES: dict[str, Strategy] = {
 
 
 def find_strategy(name: str) -> Strategy:
-    for known, strategy in _STRATEGIES.items():
+    for known, strategy in STRATEGIES.items():
         if known.lower() == name.lower():
             return strategy
-    raise GraphpassError(f"the profile strategy must be one of {', '.join(_STRATEGIES)}, not {name!r}")
+    raise GraphpassError(f"the profile strategy must be one of {', '.join(STRATEGIES)}, not {name!r}")

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -129,7 +131,7 @@ def test_saving_replaces_an_earlier_result_and_nothing_else(original, builds, tm
     ("options", "message"),
     [
         ({"precision_mode": "FP8"}, "precision_mode must be"),
-        ({"minimum_segment_size": -1}, "at least 1"),
+        ({"minimum_segment_size": -2}, "at least 1"),
         ({"use_dynamic_shape": True, "dynamic_shape_profile_strategy": "Best"}, "must be one of Range"),
         ({"input_saved_model_signature_key": "other"}, "no signature 'other'"),
     ],
@@ -147,3 +149,29 @@ def test_calls_out_of_order_and_wrong_inputs(original):
     for input_fn, message in ((list, "yields nothing"), (lambda: [normal(2, 32)], "takes the inputs")):
         with pytest.raises(GraphpassError, match=message):
             converter.build(input_fn)
+
+
+def test_the_names_of_tf_experimental_tensorrt(original, builds):
+    params = trt.ConversionParams(max_workspace_size_bytes=trt.DEFAULT_TRT_MAX_WORKSPACE_SIZE_BYTES)
+    strategy = trt.PROFILE_STRATEGY_OPTIMAL
+    assert strategy in trt.supported_profile_strategies()
+    function = trt.Converter(original, None, None, True, strategy, conversion_params=params).convert()
+    assert [tensor.shape.as_list() for tensor in function.inputs] == [[None, 32], [32]]
+    assert [tensor.dtype for tensor in function.outputs] == [tf.float32]
+    assert "_graphpass_engine" in str(function.graph.as_graph_def())
+
+
+def test_a_minimum_segment_size_of_minus_one_converts_nothing(original, capsys):
+    (converter := trt.Converter(original, minimum_segment_size=-1)).convert()
+    converter.summary()
+    assert "engines: 0" in capsys.readouterr().out
+
+
+def test_a_model_with_files_of_its_own_is_saved_twice(original, builds, tmp_path):
+    source = shutil.copytree(original, tmp_path / "original")
+    (source / "assets.extra").mkdir()
+    (source / "assets.extra/labels.txt").write_text("cat")
+    (converter := trt.Converter(source)).convert()
+    for _ in range(2):
+        converter.save(tmp_path / "fast")
+    assert (tmp_path / "fast/assets.extra/labels.txt").read_text() == "cat"
