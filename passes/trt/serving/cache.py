@@ -29,8 +29,6 @@ from passes.trt.serving.specializer import Specializer
 from passes.trt.serving.statistics import BUILD_FAILED, OUT_OF_RANGE, RUN_FAILED, Fallback, FallbackError
 from passes.trt.serving.widening import is_within_limits, wider_profiles
 
-__all__ = ["EngineCache", "Services"]
-
 _MOST_SHAPES_REMEMBERED = 4096
 # After a load fails for a reason that may pass, calls fall back for so many times as long as it took.
 _RETRY_FACTOR = 10
