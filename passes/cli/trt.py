@@ -97,6 +97,9 @@ def trt(
     target: Annotated[
         Target, Option(case_sensitive=False, help="The GPUs to build for: Ampere and later, or Turing (T4).")
     ] = Target.AMPERE,
+    compile_kernels: Annotated[
+        bool, Option("--compile-kernels", help="On a GPU: store its kernels, so that a server starts warm.")
+    ] = False,
     fusions: Annotated[
         str, Option(metavar="TEXT", help="The passes to run inside each engine, as in engine,my-rule.")
     ] = "engine",
@@ -154,6 +157,7 @@ def trt(
             emit=emit.value,
             pipeline=command.pipeline,
             fusions=fusions,
+            compile_kernels=compile_kernels,
             target=target.value,
             hooks=command.hooks,
             progress=progress,

@@ -18,6 +18,7 @@ TEXT = {"ids": [None, None], "mask": [None, None]}
 def text(positions):
     def model(ids, mask):
         x = tf.gather(normal(20, 8), ids) + positions(tf.shape(ids)[1])
+        x = tf.reshape(tf.reshape(x, [tf.shape(x)[0], -1, 2, 4]) * 2, [tf.shape(x)[0], -1, 8])
         return tf.nn.softmax(x @ tf.transpose(x, [0, 2, 1]) + tf.cast(mask[:, None, :], tf.float32))
 
     return Traced(model, TEXT, ids=IDS, mask=IDS)

@@ -19,6 +19,7 @@ from passes.trt.precision.choices import TABLE
 from passes.trt.precision.histogram import METHODS
 from passes.trt.precision.samples import Samples, open_samples
 from passes.trt.precision.table import CalibrationTable, read_table
+from passes.trt.runtime.queue import why_no_gpu
 from passes.trt.segmentation.segments import PRECISIONS
 
 TableSource = str | os.PathLike[str] | CalibrationTable
@@ -45,6 +46,7 @@ def convert(
     pipeline: str | Pipeline = "default",
     fusions: str | Pipeline = "engine",
     target: str = "ampere",
+    compile_kernels: bool = False,
     self_check: bool | None = None,
     hooks: Sequence[Hook] = (),
     progress: Callable[[str], None] = lambda message: None,
@@ -57,6 +59,7 @@ def convert(
     building, so the model is optimized but gets no engines. `emit="tftrt"` writes TRTEngineOp nodes, whose
     engines TF-TRT builds on first use. `fusions` runs on a private copy of each segment.
     `target="turing"` builds for T4 and RTX 20 cards, on which the default plans do not run.
+    `compile_kernels` needs a GPU, and stores what a server on the same kind would compile when it loads.
 
     `samples` is a folder of .npz files or an iterable of batches, read once. They show which layers would
     overflow 16 bits, and give INT8 its ranges by the `calibration` "max", "percentile" (the default, at
@@ -70,6 +73,10 @@ def convert(
     _check_request(precision, emit, simulate, samples is not None or table is not None)
     calibrate = _calibration(model, precision, samples, table, calibration, percentile)
     tensorrt.library()  # If it is missing, say so before any long work.
+    if compile_kernels and (simulate or for_tftrt or dry_run):
+        raise GraphpassError("there are no plans to compile kernels for in a dry run, a simulation or TF-TRT")
+    if compile_kernels and (missing := why_no_gpu()) is not None:
+        raise GraphpassError(f"compiling kernels needs a GPU: {missing}")
     ranges = format_scenarios(read_scenarios(model, shapes or {}))
     exclude_ops, exclude_nodes = (
         (x,) if isinstance(x, str) else tuple(x) for x in (exclude_ops, exclude_nodes)
@@ -111,6 +118,7 @@ def convert(
         _step("choose-precision", precision=precision, any_int8=simulate),
         last,
         "store-probes" if stores_probes else "",
+        "compile-kernels" if compile_kernels else "",
     )
     try:
         return ConversionReport.of(whole.run(model, hooks=[*hooks, Progress(progress)]))

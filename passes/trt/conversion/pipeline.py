@@ -9,7 +9,13 @@ from passes.manager import register_condition, register_pipeline
 from passes.ops.tftrt import uses_tftrt
 from passes.tpu_partition.markers import uses_tpu
 from passes.trt import fusions  # noqa: F401
-from passes.trt.conversion import build_engines, choose_precision, outline_segments, store_probes  # noqa: F401
+from passes.trt.conversion import (  # noqa: F401
+    build_engines,
+    choose_precision,
+    compile_kernels,
+    outline_segments,
+    store_probes,
+)
 from passes.trt.conversion.prepare import has_engines
 
 # What runs before the optimizer, each pass with the name and the test of the models that need it.

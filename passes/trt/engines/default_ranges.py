@@ -5,7 +5,7 @@ choice is tried in shape inference, which also finds the model's own bounds, suc
 """
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -138,15 +138,27 @@ class _Search:
             low = self._first_accepted((low | {unknown: each} for each in powers), 0) or low
         return low
 
+    def _bound(self, choice: Choice, unknowns: Sequence[Dim], usual: int) -> int | None:
+        """The largest size that the model accepts for all of these at once, if it has a bound."""
+        hints = self._try(choice | dict.fromkeys(unknowns, usual * _PROBE)).hints
+        below = (choice | dict.fromkeys(unknowns, hint) for hint in hints if usual <= hint < usual * _PROBE)
+        accepted = self._first_accepted(below, 1)
+        return None if accepted is None else _size(accepted, unknowns[0])
+
     def _largest(self, usual: Choice) -> tuple[Choice, dict[Dim, int]]:
-        free, high, limits = _free(usual), _scaled(usual, _HEADROOM), dict[Dim, int]()
+        free = _free(usual)
         lengths = {unknown: size for unknown, size in free.items() if unknown != _BATCH}
-        if lengths and self._try(usual | _scaled(lengths, _PROBE)).failure is not None:
-            for unknown, size in lengths.items():
-                hints = self._try(usual | {unknown: size * _PROBE}).hints
-                below = (usual | {unknown: hint} for hint in hints if size <= hint < size * _PROBE)
-                if (bounded := self._first_accepted(below, 1)) is not None:
-                    high[unknown] = limits[unknown] = _size(bounded, unknown)
+        limits: dict[Dim, int] = {}
+        # Equal sizes move together, since some equalities go unseen.
+        for size in dict.fromkeys(lengths.values()):
+            alike = [unknown for unknown in lengths if lengths[unknown] == size]
+            if (shared := self._bound(usual, alike, size)) is not None:
+                bounded = usual | dict.fromkeys(alike, shared)
+                own = {
+                    each: self._bound(bounded, [each], size) if len(alike) > 1 else shared for each in alike
+                }
+                limits |= {unknown: bound for unknown, bound in own.items() if bound is not None}
+        high = _scaled(usual, _HEADROOM) | limits
         while growing := {unknown: size for unknown, size in _free(high).items() if size > free[unknown]}:
             result = self._try(high, 2)
             if result.failure is None and result.largest <= _BUDGET:

@@ -1,11 +1,13 @@
 """Which unknown sizes of a model have to be equal, such as the lengths of BERT's ids and mask."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from passes.ir import Dim, Model, Node, Symbolic, Value
 from passes.ir.calls import called_functions, first_argument
 from passes.ir.library import called_function
+from passes.ir.shape import product
 from passes.ops import CannotEvaluate, infer_shapes, traits
 from passes.ops.einsum import parse_equation
 from passes.trt.segmentation.disjoint_sets import DisjointSets
@@ -17,8 +19,8 @@ def equal_sizes(model: Model) -> DisjointSets[Dim]:
     for graph in model.graphs:
         infer_shapes(graph)
     for graph in model.graphs:
-        for node in graph:
-            for sizes in _matching_sizes(node):
+        for node in graph.sorted_nodes():
+            for sizes in _matching_sizes(node) if node.op != "Reshape" else _inferred_size(node, sets):
                 unknown = [size for size in sizes if isinstance(size, Symbolic)]
                 for size in unknown[1:]:
                     sets.unite(size, unknown[0])
@@ -63,6 +65,17 @@ def _matching_sizes(node: Node) -> Iterator[Sequence[Dim]]:
                 *zip(node.outputs, function.results),
             ):
                 yield from _aligned(pair)
+
+
+def _inferred_size(reshape: Node, sets: DisjointSets[Dim]) -> Iterator[Sequence[Dim]]:
+    """Inference cannot tell what a -1 stands for, as the other sizes may be 0."""
+    before, after = (product(value.shape or ()) for value in (reshape.inputs[0], reshape.output))
+    if isinstance(before, Symbolic) and isinstance(after, Symbolic) and before.factor == after.factor:
+        old, new = (
+            Counter(sets.find(Symbolic(1, (each,))) for each in side.unknowns) for side in (before, after)
+        )
+        if (old - new).total() == (new - old).total() == 1:
+            yield [*(old - new), *(new - old)]
 
 
 def _labelled(node: Node) -> Iterable[list[Dim]]:
