@@ -98,7 +98,10 @@ def inlined(model: Model) -> Model:
     copy = copy_model(model)
     if copy.functions:
         with contextlib.suppress(GraphpassError):
-            Pipeline.parse("freeze-variables,inline{force=true},remove-identities").run(copy)
+            Pipeline.parse("freeze-variables").run(copy)
+            # Or a SavedModel's signatures would stay calls.
+            copy.endpoints = {}
+            Pipeline.parse("inline{force=true},prune,remove-identities").run(copy)
     return copy
 
 

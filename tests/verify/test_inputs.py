@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import passes
 from passes.verify.inputs import seeded_trials
 from tests.graphs import Traced, v1_control_flow
 
@@ -157,3 +158,14 @@ def parsed(x):
 )
 def test_strings_suit_their_decoders(function, shape):
     made_up(function, {"x": shape}, x=np.array(b"", object))
+
+
+def test_windows_are_found_inside_a_saved_model(tmp_path):
+    module = tf.Module()
+    module.kernel = tf.Variable(tf.ones([100, 1, 2]))
+    specs = [tf.TensorSpec([None, None, 1], name="x"), tf.TensorSpec([], name="unused")]
+    module.f = tf.function(
+        lambda x, unused: tf.nn.conv1d(x, module.kernel, 5, "VALID"), specs, autograph=False
+    )
+    tf.saved_model.save(module, str(tmp_path), module.f)
+    assert min(trial.feeds["x"].shape[1] for trial in first_trials(passes.load(tmp_path))) >= 100
