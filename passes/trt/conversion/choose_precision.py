@@ -42,7 +42,10 @@ def calibrate(
             model, keeping_first(model, open_samples(batches)), method, percentile, context.progress
         )
     elif (found := model.metadata.get(TABLE) if table is None else read_table(table)) is not None:
-        check_table(found, model)
+        if lacking := check_table(found, model):
+            context.note(
+                f"the calibration table has no ranges for {len(lacking)} layers, such as {lacking[0]!r}"
+            )
     else:
         raise GraphpassError("it needs the option 'samples' or 'table'")
     model.metadata[TABLE] = context.section(ConversionSection).table = found

@@ -85,24 +85,31 @@ def weight_figures(products: list[Product]) -> Figures:
     return figures
 
 
-def check_table(table: CalibrationTable, model: Model) -> None:
-    """Raise unless the table was measured on this model, optimized in the same way."""
-    if (difference := _difference(table, model)) is not None:
-        raise GraphpassError(
-            f"the calibration table was made for another model, pipeline or kind of output (SavedModel or "
-            f"frozen graph): {difference}. Calibrate again from samples"
-        )
+def check_table(table: CalibrationTable, model: Model) -> list[str]:
+    """Raise unless the table was measured on this model. Returns the layers that it lacks.
 
-
-def _difference(table: CalibrationTable, model: Model) -> str | None:
-    for graph, means in weight_figures(products_of(model)).items():
-        for name, mean in means.items():
-            if (stored := table.weights.get(graph, {}).get(name)) is None:
-                return f"it lacks the layer {name!r}"
-            if not math.isclose(stored, mean, rel_tol=_WEIGHT_TOLERANCE):
-                return f"the layer {name!r} has other weights"
+    A later release may optimize the model further, so some names may be new and some gone.
+    """
+    layers, stored = _flat(weight_figures(products_of(model))), _flat(table.weights)
+    for key in filter(stored.__contains__, layers):
+        if not math.isclose(stored[key], layers[key], rel_tol=_WEIGHT_TOLERANCE):
+            raise _refusal(f"the layer {key[1]!r} has other weights")
+    lacking = [name for graph, name in layers if (graph, name) not in stored]
+    if 2 * len(lacking) > len(layers):
+        raise _refusal(f"it lacks the layer {lacking[0]!r}")
     tensors = {(graph.name, value.name) for graph in model.graphs for node in graph for value in node.outputs}
-    strangers = (
-        name for graph, each in table.largest.items() for name in each if (graph, name) not in tensors
+    gone = [name for graph, name in _flat(table.largest) if (graph, name) not in tensors]
+    if 2 * len(gone) > len(_flat(table.largest)):
+        raise _refusal(f"the model has no tensor {gone[0]!r}")
+    return lacking
+
+
+def _flat(figures: Figures) -> dict[tuple[str, str], float]:
+    return {(graph, name): number for graph, each in figures.items() for name, number in each.items()}
+
+
+def _refusal(difference: str) -> GraphpassError:
+    return GraphpassError(
+        f"the calibration table was made for another model, pipeline or kind of output (SavedModel or "
+        f"frozen graph): {difference}. Calibrate again from samples"
     )
-    return next((f"the model has no tensor {name!r}" for name in strangers), None)
