@@ -20,7 +20,7 @@ BESIDE_ATTR = "_graphpass_beside"
 SIZES, SMALL_INPUTS, LARGE_INPUTS, RESULTS = range(4)
 
 _SOURCES = PLACEHOLDER | {ARG}
-_HEAVY = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, "Einsum"})
+HEAVY_OPS = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, *traits.TRANSPOSED_CONVOLUTION, "Einsum"})
 _SMALL_TYPES = (DType.INT32, DType.INT64, DType.BOOL, DType.STRING)
 # A longer chain of ops is part of the model's work.
 _MAX_DEPTH = 16
@@ -61,7 +61,7 @@ class InputCones:
             return SMALL_INPUTS if is_small else LARGE_INPUTS, 0
         if node.op == "Const" or self._reads_input_sizes(node):
             return SIZES, 0
-        if not is_pure(node) or not ops.has_kernel(node.op) or node.op in _HEAVY:
+        if not is_pure(node) or not ops.has_kernel(node.op) or node.op in HEAVY_OPS:
             return RESULTS, 0
         kinds, depths = zip((SIZES, 0), *(self._origins.get(each.node, (RESULTS, 0)) for each in node.inputs))
         return max(kinds) if max(depths) < _MAX_DEPTH else RESULTS, max(depths) + 1

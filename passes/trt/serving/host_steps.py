@@ -11,15 +11,13 @@ from passes import ops
 from passes.execute import lists, variables
 from passes.execute.schedule import NeedsTensorFlow, Run, Step
 from passes.ir import Array, DType, GraphpassError, Node
-from passes.ops import traits
 from passes.trt.network.translate import SHAPE_OPS
 from passes.trt.plugins import Unsupported
 from passes.trt.precision.estimates import estimate
+from passes.trt.segmentation.host_checks import HEAVY_OPS
 
 # These read no element of their first input.
 _VIEWS = frozenset({"Reshape", "ExpandDims", "Squeeze", "EnsureShape"})
-# The kernels of passes.ops compute these in double precision, to promise TensorFlow's result.
-_FASTER_IN_FLOAT32 = frozenset({*traits.MATRIX_PRODUCT, *traits.CONVOLUTION, "Einsum"})
 _RANDOM = {"RandomUniform": "random", "RandomStandardNormal": "standard_normal"}
 _RANDOM_TYPES = (DType.FLOAT32, DType.FLOAT64)
 _DECLINING = (ops.CannotEvaluate, Unsupported, ArithmeticError, LookupError, TypeError, ValueError)
@@ -65,7 +63,8 @@ def host_step(node: Node) -> Step:
             return HostStep(
                 node, _view if op in _VIEWS else _sizes, everything[1:] if op in _VIEWS else range(0)
             )
-        is_estimated = op in estimate and (op in _FASTER_IN_FLOAT32 or not ops.has_kernel(op))
+        # The kernels of passes.ops compute products in double precision, which is slower.
+        is_estimated = op in estimate and (op in HEAVY_OPS or not ops.has_kernel(op))
         if (
             is_estimated
             and node.output.dtype is DType.FLOAT32

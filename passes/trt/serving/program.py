@@ -1,5 +1,6 @@
 """A signature, or part of one, as a schedule of engines, plugins and host steps: no TensorFlow."""
 
+import contextlib
 import functools
 import math
 from collections import Counter
@@ -36,7 +37,8 @@ from passes.trt.runtime.arrays import Shape
 from passes.trt.segmentation.host_checks import BESIDE_ATTR, HOST_ATTR
 from passes.trt.serving.backend import HostScope, StreamScope
 from passes.trt.serving.cache import EngineCache
-from passes.trt.serving.host_steps import CheckError, HostStep, host_step
+from passes.trt.serving.empty_inputs import EmptyWork
+from passes.trt.serving.host_steps import CheckError, HostOpDeclined, HostStep, host_step
 from passes.trt.serving.services import Services
 from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback
 
@@ -78,10 +80,22 @@ class _Run(Run):
 @dataclass
 class _EngineStep:
     cache: EngineCache
+    node: Node
 
     def __call__(self, run: _Run, inputs: list[Any]) -> list[Any]:
         bounds = (run.bounds.get(id(array), (None, None))[1] for array in inputs)
-        return self.cache.run(run.scope, inputs, bounds)
+        try:
+            return self.cache.run(run.scope, inputs, bounds)
+        except Fallback:
+            if any(0 in array.shape for array in inputs):
+                with contextlib.suppress(NeedsTensorFlow, HostOpDeclined):
+                    results = self._on_empty_inputs(run, inputs)
+                    return [run.scope.copy(each) for each in results]
+            raise
+
+    @functools.cached_property
+    def _on_empty_inputs(self) -> Step:
+        return EmptyWork().usual_step(self.node, None)
 
 
 @dataclass
@@ -218,7 +232,7 @@ class Program(Scheduler):
             return None
         self._uses_device = True
         self._host_cost -= self._trips * _COST_OF_CALLBACK
-        return _EngineStep(runner) if isinstance(runner, EngineCache) else _PluginStep(runner, services)
+        return _EngineStep(runner, node) if isinstance(runner, EngineCache) else _PluginStep(runner, services)
 
     def control_step(self, node: Node) -> Step:
         outer = self._trips

@@ -14,7 +14,7 @@ from bindings import tensorflow, tensorflow_calls
 from passes.ir import GraphpassError
 from passes.testing.backend import InterpreterBackend
 from passes.trt.runtime import EngineError, Queue
-from passes.trt.serving import FallbackWarning, program
+from passes.trt.serving import FallbackError, FallbackWarning, program
 from passes.trt.serving.in_tensorflow import InTensorFlow
 from passes.trt.serving.specializer import HOT_CALLS
 from tests.graphs import Traced, assert_same, v1_control_flow
@@ -338,3 +338,20 @@ def test_a_slow_signature_tries_tensorflows_thread_pool(monkeypatch):
         call([X], True)
     is_inline = [each == threading.get_ident() for each in threads]
     assert is_inline[:4] == [True] * 4 and is_inline[5:] == [False] * 3 + [True]
+
+
+@pytest.mark.parametrize("has_other_work", [False, True])
+def test_no_rows_for_an_engine_is_no_fallback_unless_work_is_left(has_other_work):
+    def function(x, w):
+        rows = tf.nn.conv2d(tf.boolean_mask(x, x[:, 0] > 0)[:, None, None], tf.ones([1, 1, 3, 3]), 1, "SAME")
+        rows = tf.nn.softmax(
+            tf.reduce_mean(tf.nn.max_pool2d(rows, 1, 1, "SAME"), [1, 2]) @ np.eye(3, dtype="f")
+        )
+        return rows, tf.reduce_sum(rows) + (w @ tf.transpose(w) if has_other_work else w)
+
+    graph = Traced(function, {"x": [None, 3]}, x=-abs(X), w=X)
+    passes.trt.convert(model := graph.load())
+    signature = serve(model).signatures["serving_default"]
+    with pytest.raises(FallbackError) if has_other_work else contextlib.nullcontext():
+        for got, want in zip(signature(x=-abs(X), w=X).values(), graph.run(), strict=True):
+            assert_same(got, want)
