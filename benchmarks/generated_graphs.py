@@ -103,6 +103,7 @@ def _row(name: str, records: list[dict[str, Any]]) -> dict[str, Any]:
         "property": name,
         "graphs": len(records),
         "graphs_compared": sum(bool(record.get("compared")) for record in records),
+        "wrong_in_grappler_before": sum(record.get("was_wrong_before", 0) for record in records),
         "outputs_compared": sum(record.get("compared", 0) for record in records),
         "engines": sum(record.get("engines", 0) for record in records),
         "rules_fired": len(fired),

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from passes.core._algebra.affine import BATCH_NORMS
-from passes.core._algebra.facts import axes_of
-from passes.ir import Array, Model, Node, Value
+from passes.core._algebra.facts import axes_of, is_private
+from passes.ir import Array, DType, Model, Node, Value
 from passes.ir.semantics import BARRIER
 from passes.manager import Builder, Const, Context, Either, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
@@ -184,7 +184,23 @@ def block_scaled_elu(build: Builder, shifted: Node) -> Outcome:
     return _separate(build.node, shifted.output)
 
 
+@rule(Op(traits.CONVOLUTION, Op("Pad", "_", "margins", name="pad"), "_"))
+def block_padded_convolution(build: Builder, pad: Node, margins: Value) -> Outcome:
+    """Only the spatial margins reach the fused op. A Conv3D takes in even a Pad that others need."""
+    node, amounts = build.node, margins.constant
+    layout = node.attr("data_format")
+    if amounts is None or len(amounts) != len(layout):
+        return None
+    is_right = not amounts[[layout.index("N"), layout.index("C")]].any()
+    if node.op == "Conv3D":
+        is_right &= (
+            node.attr("padding") == "VALID" and is_private(pad.output) and margins.dtype is DType.INT32
+        )
+    return None if is_right else _separate(node, pad.output)
+
+
 _RULES = (
+    block_padded_convolution,
     block_normalization,
     block_keras_layer_norm,
     block_leaky_relu,

@@ -1,7 +1,7 @@
 """Checking that a generated graph keeps its results, in each of the ways that users run a model."""
 
-import contextlib
 import dataclasses
+import functools
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +16,7 @@ from passes import formats
 from passes.execute.loader import as_array, loaded_session
 from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import Array, GraphpassError, Model
+from passes.ir.copying import copy_model
 from passes.ir.guards import guard_of
 from passes.manager import Pipeline, Report
 from passes.ops.registry import approximate_ops
@@ -47,6 +48,9 @@ _LARGEST_HALF = float(np.finfo(np.float16).max)
 _ORDINARY = Recipe(special_values=False, well_conditioned=True)
 _ENGINE_DTYPES = ("float32", "float32", "float32", "float32", "int32", "int64")
 
+# Runs a model on the graph's inputs, with Grappler on or off.
+_Run = Callable[[bool], list[Result]]
+
 
 @dataclass
 class Verdict:
@@ -56,6 +60,8 @@ class Verdict:
     compared: int = 0
     engines: int = 0
     mismatch: str | None = None
+    # Grappler changes the original's results too, so nothing can be told about the rewritten graph.
+    was_wrong_before: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,38 +81,48 @@ def tolerance_after(report: Report) -> Tolerance | None:
 
 
 def check_in_session(graph: GraphCase, pipeline: str = "default", with_grappler: bool = False) -> Verdict:
-    model = graph.load()
+    original = graph.load()
+    model = copy_model(original)
     report = Pipeline.parse(pipeline).run(model)
-    verdict, original = Verdict(report.fired), graph.load()
-    expected, results = _run(original, graph), _run(model, graph, with_grappler)
-    tolerance = None if with_grappler else tolerance_after(report)
-    _judge(verdict, graph, expected, results, tolerance, same_errors=not with_grappler)
-    if verdict.mismatch and with_grappler:
-        # Grappler has faults of its own. The rewritten graph may share those of the original.
-        verdict.mismatch = (
-            _judge(Verdict(), graph, _run(original, graph, True), results, tolerance).mismatch
-            and verdict.mismatch
-        )
-    return verdict
+    run = functools.partial(_run, graph, key=lambda name: name.removesuffix(":0"))
+    runs = functools.partial(run, original, None), functools.partial(run, model, None)
+    return _compare(graph, report, *runs, with_grappler)
 
 
 def check_as_saved_model(graph: GraphCase, with_grappler: bool = False) -> Verdict:
-    """Exported as TensorFlow 2 does, optimized, saved, and loaded by TensorFlow."""
+    """Exported as TensorFlow 2 does, optimized, saved and loaded again."""
     if graph.load().graph.find("VariableV2", "Switch"):
+        # A tf.function holds neither reference variables nor TensorFlow 1 control flow.
         return check_in_session(graph, with_grappler=with_grappler)
+
+    def run(folder: Path, with_grappler: bool) -> list[Result]:
+        # TensorFlow's loader leaves Grappler on inside calls, whatever the Session says.
+        return _run(graph, formats.load(folder), folder if with_grappler else None, with_grappler, _key)
+
     with tempfile.TemporaryDirectory(prefix="graphpass-") as scratch:
         source, result = Path(scratch, "source"), Path(scratch, "result")
         _export(graph, source)
         model = formats.load(source)
-        verdict = Verdict(Pipeline("default").run(model).fired)
+        report = Pipeline("default").run(model)
         model.save(result)
-        results = _call_saved(result, graph, with_grappler)
-        _judge(verdict, graph, _call_saved(source, graph, False), results, None, not with_grappler)
-        if verdict.mismatch and with_grappler:
-            verdict.mismatch = (
-                _judge(Verdict(), graph, _call_saved(source, graph, True), results, None).mismatch
-                and verdict.mismatch
-            )
+        return _compare(
+            graph, report, functools.partial(run, source), functools.partial(run, result), with_grappler
+        )
+
+
+def _compare(
+    graph: GraphCase, report: Report, original: _Run, rewritten: _Run, with_grappler: bool
+) -> Verdict:
+    expected, tolerance = original(False), None if with_grappler else tolerance_after(report)
+    verdict = _judge(
+        Verdict(report.fired), graph, expected, rewritten(with_grappler), tolerance, not with_grappler
+    )
+    if (
+        verdict.mismatch
+        and with_grappler
+        and _judge(Verdict(), graph, expected, original(True), None).mismatch
+    ):
+        return Verdict(report.fired, was_wrong_before=True)
     return verdict
 
 
@@ -159,10 +175,15 @@ def _attempt(call: Callable[[], Mapping[str, Any]]) -> Result:
         return Rejected(" ".join(error.message.partition("Original stack")[0].split())[-300:])
 
 
-def _run(model: Model, graph: GraphCase, with_grappler: bool = False) -> list[Result]:
-    fetches = {name: name for name in graph.outputs}
-    with loaded_session(model, None, with_grappler) as session:
-        return [_attempt(lambda: session.run(fetches, feeds)) for feeds in graph.feeds]  # noqa: B023
+def _run(
+    graph: GraphCase, model: Model, folder: Path | None, with_grappler: bool, key: Callable[[str], str]
+) -> list[Result]:
+    """`key` gives the signature's key for each of the generated graph's tensors."""
+    signature = model.signatures[DEFAULT_KEY]
+    fetches = {name: signature.outputs[key(name)] for name in graph.outputs}
+    calls = [{signature.inputs[key(name)]: array for name, array in feeds.items()} for feeds in graph.feeds]
+    with loaded_session(model, folder, with_grappler) as session:
+        return [_attempt(functools.partial(session.run, fetches, feeds)) for feeds in calls]
 
 
 def _key(tensor_name: str) -> str:
@@ -173,13 +194,15 @@ def _export(graph: GraphCase, folder: Path) -> None:
     graph_def = tf.compat.v1.GraphDef.FromString(graph.graph_def)
     module = tf.Module()
     module.stored = {f"{name}:0": tf.Variable(value) for name, value in graph.variables.items()}
-    specs = {
-        f"{node.name}:0": tf.TensorSpec(
-            node.attr["shape"].shape, node.attr["dtype"].type, _key(f"{node.name}:0")
+    specs = {}
+    for node in [node for node in graph_def.node if node.op == "Placeholder"]:
+        dtype = node.attr["dtype"].type
+        specs[f"{node.name}/fed:0"] = tf.TensorSpec(node.attr["shape"].shape, dtype, _key(f"{node.name}:0"))
+        # Importing replaces a tensor, but not the control edges from its node.
+        graph_def.node.add(name=f"{node.name}/fed", op="Placeholder", attr=node.attr)
+        node.CopyFrom(
+            type(node)(name=node.name, op="Identity", input=[f"{node.name}/fed"], attr={"T": {"type": dtype}})
         )
-        for node in graph_def.node
-        if node.op == "Placeholder"
-    }
 
     def function(*inputs: Any) -> dict[str, Any]:
         handles = {name: tf.identity(variable.handle) for name, variable in module.stored.items()}
@@ -187,16 +210,8 @@ def _export(graph: GraphCase, folder: Path) -> None:
         return dict(zip(map(_key, graph.outputs), outputs))
 
     module.serve = tf.function(function, list(specs.values()), autograph=False)
-    tf.saved_model.save(module, str(folder), module.serve)
-
-
-def _call_saved(folder: Path, graph: GraphCase, with_grappler: bool) -> list[Result]:
-    with contextlib.ExitStack() as stack:
-        session = stack.enter_context(loaded_session(model := formats.load(folder), folder, with_grappler))
-        signature = model.signatures[DEFAULT_KEY]
-        fetches = {name: signature.outputs[_key(name)] for name in graph.outputs}
-        calls = [{signature.inputs[_key(name)]: x for name, x in feeds.items()} for feeds in graph.feeds]
-        return [_attempt(lambda: session.run(fetches, feeds)) for feeds in calls]  # noqa: B023
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), module.serve, options)
 
 
 def _judge(

@@ -74,6 +74,12 @@ def gated(x, gate):
     return x * (opened := gate(x)), opened
 
 
+def padded(x, channels, padding):
+    spatial = x.shape.rank - 2
+    x = tf.pad(x, [[0, 0], *[[2, 1]] * spatial, channels])
+    return tf.nn.bias_add(tf.nn.convolution(x, numbers(*[3] * spatial, 6, 2), padding=padding), numbers(2))
+
+
 def scores(x, mask):
     return tf.matmul(x, tf.abs(x), transpose_b=True) * 0.25 + mask
 
@@ -95,8 +101,11 @@ FAULTY = [
     ("block_masked_product", lambda image, mask: scores(image, second_half(mask)[0])),
     ("block_masked_product", lambda image, mask: scores(image[:1], mask[..., :4])),
     ("block_scaled_elu", lambda rows: tf.nn.elu(dense(rows + tf.abs(rows)) * rows + rows)),
+    ("block_padded_convolution", lambda image: padded(image[..., :5], [0, 1], "VALID")),
+    ("block_padded_convolution", lambda image: padded(image[:, None], [0, 0], "SAME")),
 ]
 SOUND = [
+    ("padded", lambda image: padded(image, [0, 0], "VALID")),
     ("axes from the end", lambda tokens: normalized(tokens, [-1], [6])),
     ("last axis", lambda tokens: as_batch_norm(tokens, [6])),
     ("leaky relu", lambda rows: leaky(rows, 0.2)),

@@ -188,5 +188,5 @@ def write_ordered_by_a_result(draft: Draft, x: Operand) -> Operand:
     first = tf.raw_ops.AssignVariableOp(resource=handle, value=x)
     with _control_flow(draft, is_functional=True), tf.control_dependencies([first]):
         result = draft.choice(callers)()
-    with tf.control_dependencies([draft.choice([tf.identity, tf.zeros_like])(result)]):
+    with tf.control_dependencies([tf.identity(result) if draft.chance() else tf.raw_ops.ZerosLike(x=result)]):
         return draft.read(handle, x.shape)

@@ -66,6 +66,9 @@ class Recipe:
             return _finished(draft, _grown(draft, seed, steps))
 
     def _allows(self, motif: Motif) -> bool:
+        # Grappler drops the copy of a reference variable, after which a later write shows through.
+        if self.well_conditioned and "VariableV2" in motif.ops:
+            return False
         return not (motif.amplifies and (self.smooth or self._rounds(motif)))
 
     def _rounds(self, motif: Motif) -> bool:
