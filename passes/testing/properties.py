@@ -74,8 +74,9 @@ class Property:
 
 def tolerance_after(report: Report) -> Tolerance | None:
     """Exact, unless weights changed or a folded op is one whose last place is TensorFlow's to choose."""
-    may_round = not _ROUNDING_RULES.isdisjoint(report.fired) or (
-        report.fired["fold_constant"] and not approximate_ops.isdisjoint(report.ops_before - report.ops_after)
+    fired = report.fired
+    may_round = not _ROUNDING_RULES.isdisjoint(fired) or (
+        fired["fold_constant"] and not approximate_ops.isdisjoint(report.ops_before - report.ops_after)
     )
     return None if may_round else Tolerance(0)
 

@@ -9,8 +9,8 @@ from passes import GraphpassError, Pipeline
 from passes.formats import graph_def_bytes
 from passes.ir.guards import guard_of
 from passes.manager import registry
-from passes.ops.registry import approximate_ops
 from passes.testing import Tolerance, assert_equivalent, graphs
+from passes.testing.properties import tolerance_after
 from passes.verify.native import fetch
 from passes.verify.subject import Rejected
 
@@ -27,16 +27,11 @@ WITH_OPTIONS = ["fold-constants{max-bytes=8}", "inline{max-nodes=0}", "inline{fo
 PASSES = WITH_OPTIONS + [
     name
     for name, definition in registry.built_in_definitions().items()
-    if isinstance(definition, registry.PassDefinition) and name not in TESTED_APART
+    if isinstance(definition, registry.PassDefinition)
+    and name not in TESTED_APART
+    # A conversion's passes need each other, and an engine's fusions make ops that TensorFlow lacks.
+    and not definition.module.startswith("passes.trt")
 ]
-# These sum the same terms, but in another order or with other weights.
-ROUNDING_RULES = {
-    "fold_into_weights",
-    "merge_dilation",
-    "pad_inside_convolution",
-    "reduce_before_transposing",
-    "transpose_inside_product",
-}
 MANY = settings(max_examples=settings().max_examples * 3)
 
 
@@ -49,13 +44,9 @@ def is_in_order(names):
 
 
 def assert_kept(graph, *names):
-    """Exactly, unless weights change or a folded op is one whose last place is TensorFlow's to choose."""
     report = Pipeline(*names).run(graph.load())
-    may_round = not ROUNDING_RULES.isdisjoint(report.fired) or (
-        report.fired["fold_constant"] and not approximate_ops.isdisjoint(report.ops_before - report.ops_after)
-    )
     if any(record.changed for record in report.passes):
-        assert_equivalent(graph, *names, tolerance=None if may_round else Tolerance(0))
+        assert_equivalent(graph, *names, tolerance=tolerance_after(report))
 
 
 def optimized(model):

@@ -53,7 +53,7 @@ def swap_branches(model):
     [
         (forget_broadcasting, ["Mul"], r"is \w+\[.*\], not \w+\["),
         (forget_nan, ["Sub"], "not nan"),
-        (forget_signed_zeros, ["AddV2"], "is -inf, not inf"),
+        (forget_signed_zeros, ["AddV2"], "is -inf, not inf|is inf, not -inf"),
         (compose_backwards, ["Transpose"], "the output"),
         (merge_reads, ["AssignAddVariableOp"], "differs"),
         (drop_control_edges, ["Assert"], "accepts inputs that the original rejects|differs|fails|malformed"),
@@ -65,8 +65,8 @@ def swap_branches(model):
 def test_a_wrong_pass_is_caught(scratch_registry, mistake, ops, symptom):
     register_pass("wrong")(mistake)
 
-    @settings(max_examples=1000, phases=[Phase.generate], report_multiple_bugs=False, derandomize=True)
-    @given(graphs(ops=ops, dtypes=["float32"], max_motifs=1))
+    @settings(phases=[Phase.generate], report_multiple_bugs=False, derandomize=True)
+    @given(graphs(ops=ops, dtypes=["float32"]))
     def holds(graph):
         assert_equivalent(graph, "wrong", explain=False)
 

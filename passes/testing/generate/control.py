@@ -100,14 +100,14 @@ def control_edges(draft: Draft, x: Operand) -> Operand:
     return x * gated
 
 
-@motif("Assert", amplifies=True)
+@motif("Assert", amplifies=True, checks=True)
 def assertion(draft: Draft, x: Operand) -> Operand:
     with tf.control_dependencies([tf.raw_ops.Assert(condition=_predicate(draft) | draft.chance(), data=[x])]):
         gated = draft.choice([tf.identity, draft.constant_for])(x)
     return x + gated
 
 
-@motif("CheckNumerics", needs_floats=True, amplifies=True)
+@motif("CheckNumerics", needs_floats=True, amplifies=True, checks=True)
 def check_numerics(draft: Draft, x: Operand) -> Operand:
     checked = tf.debugging.check_numerics(x, "not finite")
     return tf.zeros_like(checked) if draft.chance() else checked
@@ -145,7 +145,7 @@ def reference_variable(draft: Draft, x: Operand) -> Operand:
         return _shaped_like(copy + tf.raw_ops.AssignAdd(ref=variable, value=tf.ones_like(x)), x)
 
 
-@motif("RandomUniform RandomUniformInt")
+@motif("RandomUniform RandomUniformInt", keeps_state=True)
 def seeded_draws(draft: Draft, x: Operand) -> Operand:
     if draft.is_in_loop:
         # Iterations overlap, so they would draw in any order.

@@ -40,6 +40,9 @@ class Motif:
     rounds: bool = False
     amplifies: bool = False
     nests: bool = False
+    # Whether it can raise an error, and whether one run leaves state for the next.
+    checks: bool = False
+    keeps_state: bool = False
 
 
 MOTIFS: list[Motif] = []

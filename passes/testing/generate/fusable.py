@@ -79,7 +79,7 @@ def layer_norm_as_batch_norm(draft: Draft, x: Operand) -> Operand:
     return y * draft.weights(*shape) + draft.weights(*shape)
 
 
-@motif("Erf Erfc Tanh Mul", **LAYER)
+@motif("Erf Erfc Tanh", **LAYER)
 def gelu(draft: Draft, x: Operand) -> Operand:
     x = _linear(draft, x)
     form = draft.integer(0, 2)
@@ -94,14 +94,14 @@ def gelu(draft: Draft, x: Operand) -> Operand:
     return half * x * gate if draft.chance() else x * (half * gate)
 
 
-@motif("Relu6 Mul", **LAYER)
+@motif("Relu6", **LAYER)
 def hard_swish(draft: Draft, x: Operand) -> Operand:
     x = _linear(draft, x)
     gate, sixth = tf.nn.relu6(x + _near(draft, 3)), _near(draft, 1 / 6)
     return x * sixth * gate if draft.chance() else x * (gate * sixth)
 
 
-@motif("Sigmoid Softplus Tanh Mul", **LAYER)
+@motif("Sigmoid Softplus Tanh", **LAYER)
 def self_gated(draft: Draft, x: Operand) -> list[Operand]:
     """Swish or Mish, perhaps with the gate or the operand as another output."""
     x = draft.choice([_linear, _maybe_second_output])(draft, x)
@@ -111,14 +111,14 @@ def self_gated(draft: Draft, x: Operand) -> list[Operand]:
     return [y, *draft.choice([[], [], [tf.identity(gate)], [tf.identity(x)]])]
 
 
-@motif("Maximum Mul", needs_floats=True)
+@motif("Maximum", needs_floats=True)
 def leaky_relu(draft: Draft, x: Operand) -> list[Operand]:
     x = _maybe_second_output(draft, x)
     scaled = x * draft.weights(*draft.choice([[], [], [1] * 3]), fill=draft.choice([0.25, 0.25, 2, -1]))
     return [tf.maximum(scaled, x), *[tf.identity(scaled)] * (draft.integer(0, 3) == 3)]
 
 
-@motif("MatMul Conv2D BiasAdd AddV2 Elu Relu", **LAYER)
+@motif("MatMul Conv2D BiasAdd Elu Relu", **LAYER)
 def residual(draft: Draft, x: Operand) -> Operand:
     y = _linear(draft, x)
     y = y * draft.choice([draft.partner, draft.constant_for])(y) if draft.chance() else y

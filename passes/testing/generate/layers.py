@@ -108,4 +108,4 @@ def dense_on_last_axis(draft: Draft, x: Operand) -> Operand:
     """As Keras 2 writes it."""
     x = draft.ranked(x, 3, 3)
     y = tf.nn.bias_add(tf.tensordot(x, draft.weights(x.shape[-1], 2), 1), draft.weights(2))
-    return draft.choice([tf.nn.relu, tf.tanh])(y)
+    return draft.choice([tf.nn.relu, tf.tanh, tf.identity])(y)

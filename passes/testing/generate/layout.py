@@ -24,7 +24,9 @@ def _restored(y: Operand, x: Operand) -> Operand:
 
 @motif("Transpose")
 def transposes(draft: Draft, x: Operand) -> Operand:
-    for _ in range(draft.integer(1, 2)):
+    # Fewer than three axes give the same result in any order.
+    x = draft.ranked(x, draft.choice([0, 3, 3]))
+    for _ in range(draft.integer(1, 3)):
         x = _transpose(x, draft.permutation(x.shape.rank))
     return x
 

@@ -11,8 +11,10 @@ from passes.testing.generate import (  # noqa: F401  They register motifs.
     arithmetic,
     control,
     fusable,
+    idioms,
     layers,
     layout,
+    networks,
 )
 from passes.testing.generate.draft import MOTIFS, Draft, Motif, Operand, dims_of, tf
 
@@ -46,7 +48,9 @@ class Recipe:
         wanted = [each for each in wanted if has_floats or not each.needs_floats] or wanted
         required = choices.choice(wanted)
         # Passes may change the rounding of layers, which must meet neither special values nor steep ops.
-        has_layers = self._rounds(required) or (not required.amplifies and choices.random() < 0.25)
+        has_layers = self._rounds(required) or (
+            not required.amplifies and choices.random() < (0.1 if self.wanted else 0.25)
+        )
         # Nesting motifs are few, and matter most.
         pool = [*MOTIFS, *(each for each in MOTIFS if each.nests), *wanted * (len(MOTIFS) // len(wanted))]
         motifs = [
@@ -54,11 +58,14 @@ class Recipe:
             for each in pool
             if self._allows(each) and not (each.amplifies if has_layers else self._rounds(each))
         ]
+        # A run that fails may or may not have updated its state first.
+        has_checks = required.checks or (not required.keeps_state and choices.random() < 0.5)
+        motifs = [each for each in motifs if not (each.keeps_state if has_checks else each.checks)]
         dtypes = [name for name in self.dtypes if tf.as_dtype(name).is_floating or not required.needs_floats]
         if self.well_conditioned and not has_layers:
             # Not even sums and products are exact in float16.
             dtypes = [name for name in dtypes if name != "float16"]
-        is_special = self.special_values and not has_layers and choices.random() < 0.6
+        is_special = self.special_values and not has_layers and choices.random() < 0.75
         steps: list[tuple[int, Motif | None]] = [(each, None) for each in motif_seeds]
         with tf.Graph().as_default():
             draft = Draft(seed, motifs, choices.choice(dtypes or ["float32"]), is_special)
@@ -87,9 +94,9 @@ def _grown(draft: Draft, seed: int, steps: Sequence[tuple[int, Motif | None]]) -
 
 
 def _finished(draft: Draft, outputs: list[Operand]) -> GraphCase:
-    if draft.special_values and outputs[0].dtype.is_floating:
+    if draft.special_values:
         # This tells 0.0 from -0.0.
-        outputs = [*outputs, 1 / outputs[0]]
+        outputs = [*outputs, *(1 / y for y in outputs if y.dtype.is_floating)]
     if draft.chance():
         outputs = [tf.identity(y, f"output{index}") for index, y in enumerate(outputs)]
     feeds = [

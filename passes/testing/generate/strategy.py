@@ -40,7 +40,7 @@ def graphs(
 
     @st.composite
     def cases(draw: st.DrawFn) -> GraphCase:
-        graph = recipe.build(draw(_SEEDS), draw(st.lists(_SEEDS, max_size=max_motifs - 1)))
+        graph = recipe.build(draw(_SEEDS), draw(st.lists(_SEEDS, max_size=max_motifs - 1, unique=True)))
         # A motif makes only some of its ops each time.
         assume(blocks or not ops or any(each.find(*ops) for each in graph.load().graphs))
         return graph

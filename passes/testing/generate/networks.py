@@ -1,0 +1,57 @@
+"""Blocks of common networks, in the sizes at which an engine's fusions apply."""
+
+from passes.testing.generate.draft import LAYER, Draft, Operand, motif, tf
+
+
+def _convolved(
+    draft: Draft, x: Operand, size: int, outputs: int, stride: int = 1, padding: str = "SAME"
+) -> Operand:
+    y = tf.nn.conv2d(x, draft.weights(size, size, x.shape[-1], outputs), stride, padding)
+    return tf.nn.bias_add(y, draft.weights(outputs)) if draft.chance() else y
+
+
+def _padded(x: Operand, amount: int) -> Operand:
+    return tf.pad(x, [[0, 0], [amount, amount], [amount, amount], [0, 0]])
+
+
+@motif("Pad Conv2D MaxPool", **LAYER)
+def stem(draft: Draft, x: Operand) -> Operand:
+    x = draft.placeholder([draft.choice([1, None]), draft.integer(6, 9), draft.integer(6, 9), 3])
+    size = draft.choice([4, 5, 7])
+    y = tf.nn.relu(_convolved(draft, _padded(x, size // 2), size, 2, 2, "VALID"))
+    return tf.nn.max_pool2d(_padded(y, 1), 3, 2, "VALID")
+
+
+@motif("Conv2D Relu", **LAYER)
+def residual_block(draft: Draft, x: Operand) -> Operand:
+    x = draft.placeholder([draft.choice([2, None]), 4, draft.integer(3, 5), 2])
+    inner = tf.nn.relu(_convolved(draft, _convolved(draft, x, 1, 3), 1, 2))
+    y = tf.nn.relu(_convolved(draft, inner, 1, 4) + _convolved(draft, x, 1, 4))
+    return _convolved(draft, y, 1, 2, stride=2) if draft.chance() else y
+
+
+@motif("Conv2D Mean Reshape Sigmoid", **LAYER)
+def squeeze_and_excite(draft: Draft, x: Operand) -> Operand:
+    y = _convolved(draft, draft.placeholder([draft.choice([16, None]), 3, 3, 2]), 2, 3)
+    pooled = tf.reshape(tf.reduce_mean(y, [1, 2]), [-1, 1, 1, 3])
+    return y * tf.sigmoid(_convolved(draft, pooled, 1, 3))
+
+
+@motif("BatchMatMulV2 Reshape Softmax", **LAYER)
+def self_attention(draft: Draft, x: Operand) -> Operand:
+    length, are_fed = draft.integer(2, 3), draft.integer(0, 2) == 2
+    x = draft.placeholder([draft.choice([1, None]), length, 3])
+
+    def heads() -> Operand:
+        weights = draft.placeholder([3, 4]) if are_fed else draft.weights(3, 4)
+        y = tf.reshape(tf.raw_ops.BatchMatMulV2(x=x, y=weights), [-1, length, 2, 2])
+        return tf.transpose(y + draft.weights(2, 2), [0, 2, 1, 3])
+
+    return tf.nn.softmax(tf.matmul(heads(), heads(), transpose_b=True) / 4) @ heads()
+
+
+@motif("MatMul Conv2D", **LAYER)
+def long_sum(draft: Draft, x: Operand) -> Operand:
+    if draft.chance():
+        return tf.tile(draft.placeholder([64, 8]) / 32, [1, 256]) @ draft.weights(2048, 1)
+    return _convolved(draft, draft.placeholder([1, 2, 2, 128]) / 32, 3, 32)
