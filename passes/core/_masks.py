@@ -10,7 +10,7 @@ import numpy as np
 
 from passes.core._failures import keeping_errors
 from passes.ir import Array, DType, Symbolic, Value, is_pure
-from passes.manager import Builder, Declined, Op, Outcome, rule
+from passes.manager import Builder, Const, Declined, Op, Outcome, rule
 from passes.ops import CannotEvaluate, evaluate, traits
 from passes.ops.sizes import known_array, known_ints
 
@@ -47,6 +47,23 @@ def fold_repeated_mask(build: Builder, mask: Value) -> Outcome:
     step = [math.prod(shape)] if is_flat else [1, *[0] * len(sizes)]
     shifted = build.op("AddV2", build.op("Mul", items, integers(step)), integers(places))
     return build.op("Reshape", shifted, integers([-1, len(step)]))
+
+
+@rule(Op("Max|Min", Op("Where", "mask", single_use=True), Const("axes"), keep_dims=False))
+def fold_outermost_position(build: Builder, mask: Value, axes: Array) -> Outcome:
+    """The last or first position where a mask holds, by which T5 finds how full its key-value cache is."""
+    if (
+        mask.rank != 1
+        or mask.dtype is not DType.BOOL
+        or sorted(axes.reshape(-1).tolist()) not in ([0, 1], [-2, -1])
+    ):
+        return None
+    zero, one = (build.constant(each, DType.INT64) for each in (0, 1))
+    positions = build.op("Range", zero, build.op("Size", mask, out_type=DType.INT64), one)
+    # What the reduction gives for no positions at all.
+    neutral = np.iinfo(np.int64).min if build.node.op == "Max" else np.iinfo(np.int64).max
+    chosen = build.op("SelectV2", mask, positions, build.constant(neutral, DType.INT64))
+    return build.op(build.node.op, chosen, build.constant(0))
 
 
 def _flattens(mask: Value, batch: Symbolic, item: tuple[int, ...]) -> bool:

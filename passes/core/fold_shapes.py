@@ -4,7 +4,7 @@ import numpy as np
 
 from passes.core._buffers import updates_in_place
 from passes.core._failures import keeping_errors
-from passes.core._masks import fold_repeated_mask
+from passes.core._masks import fold_outermost_position, fold_repeated_mask
 from passes.ir import DType, Model, Symbolic, Value, is_pure
 from passes.ir.shape import element_count, product, static
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
@@ -111,6 +111,7 @@ def fold_shapes(model: Model, context: Context) -> None:
         drop_needless_reshape,
         make_target_constant,
         fold_repeated_mask,
+        fold_outermost_position,
     ]
     if not updates_in_place(model):
         apply_rules(model, rules, context)

@@ -47,3 +47,13 @@ def test_a_repeated_mask_needs_no_where(mask, batch, is_flat):
 )
 def test_other_masks_stay(mask):
     assert "Where" in fold(lambda x: tf.where(mask(x))).ops
+
+
+@given(st.lists(st.booleans(), max_size=4), st.sampled_from([tf.reduce_max, tf.reduce_min]))
+def test_the_outermost_position_needs_no_where(mask, reduce):
+    graph = Traced(lambda mask: reduce(tf.where(mask)), {"mask": [None]}, mask=np.array(mask, bool))
+    assert graph.rewrite("fold-shapes").fired["fold_outermost_position"] == 1
+
+
+def test_the_outermost_position_in_a_matrix_stays():
+    assert "Where" in fold(lambda x: tf.reduce_max(tf.where(x[0] > 0))).ops

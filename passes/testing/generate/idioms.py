@@ -131,6 +131,12 @@ def upper_triangle(draft: Draft, x: Operand) -> Operand:
     return tf.reduce_sum(tf.where(mask))
 
 
+@motif("Where Max Min", amplifies=True)
+def outermost_position(draft: Draft, x: Operand) -> Operand:
+    positions = tf.where(draft.placeholder([None], tf.bool))
+    return draft.choice([tf.reduce_max, tf.reduce_min])(positions, [0, 1])
+
+
 @motif("PlaceholderWithDefault RandomUniform Floor GreaterEqual", needs_floats=True)
 def idle_dropout(draft: Draft, x: Operand) -> Operand:
     with draft.outermost():
