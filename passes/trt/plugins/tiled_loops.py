@@ -112,13 +112,16 @@ def _match(loop: Node) -> _Match:
 
     threshold = _first_match(Op("GreaterEqual", Op("RealDiv"), "threshold"), *body)["threshold"]
     start = _first_match(Op("Mul", "turn", "tile"), *body, turn=body.arguments[turn])
-    tile = int(array_of(_outside(loop, body, start["tile"])))
+    tile = int(array_of(_outside(loop, body, start["tile"])).max(initial=0))
     require(0 < tile <= LARGEST_TILE and _covers_all_boxes(tail, tiles, tile), "the tiles do not fit")
     # A long constant may be left as a Range, which need not be computed for the kernel.
     nodes = [tail[key] for key in ("range", "row") if key in tail]
     nodes = nodes if all(node.output.has_one_use for node in nodes) else []
     nodes += [loop, *(tail[key] for key in ("positive", "any", "cast", "product")), top, valid]
-    require(not any(node.control_inputs or node.is_pinned for node in nodes), "it is fetched, or waits")
+    require(
+        not any(node.is_pinned or (node.control_inputs and node is not loop) for node in nodes),
+        "it is fetched, or waits",
+    )
     return _Match(loop, used[0].index, found, turn, _outside(loop, body, threshold), limit, tile, nodes)
 
 
@@ -131,7 +134,9 @@ def _first_match(pattern: Op, *nodes: Node, **given: Value) -> Captures:
 
 def _reader(value: Value) -> Node:
     require(value.has_one_use and not value.is_output, "a value has other readers")
-    return next(iter(value.users))
+    (reader,) = value.users
+    require(reader.outputs, "a value leaves the function")
+    return reader
 
 
 def _outside(loop: Node, body: Function, value: Value) -> Value:
@@ -161,7 +166,7 @@ def _covers_all_boxes(tail: Captures, tiles: Value, tile: int) -> bool:
         return known_int(divisor["tile"]) == tile
     if "ranks" in tail:
         return np.array_equal(tail["ranks"], [np.arange(int(known) * tile, 0, -1)])
-    return known_int(tail["count"]) == int(known) * tile and tail["row"].output.shape[0] == 1
+    return known_int(tail["count"]) == int(known) * tile and with_rank(tail["row"].output, 2)[0] == 1
 
 
 class _InNumpy(Scheduler):

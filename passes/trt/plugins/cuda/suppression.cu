@@ -92,7 +92,8 @@ struct Queued {
 };
 
 // A whole warp applies the chosen boxes from `compared` on to one score, newest first.
-__device__ float lowered(const Candidates& all, float sigma, const Box& box, Queued queued, const Box* chosen, int count) {
+__device__ float lowered(
+    const Candidates& all, float sigma, const Box& box, Queued queued, const Box* chosen, int count) {
     const float scale = sigma > 0 ? rounded(-0.5f / sigma) : 0;
     for (int newest = count - 1; newest >= queued.compared; newest -= WARP) {
         const int j = newest - threadIdx.x % WARP;
