@@ -1,8 +1,9 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 import passes
-from bindings import tensorrt
 from passes.trt.conversion.store_probes import add_probes
 from passes.trt.engines.node import find_engines, write_engine
 from passes.trt.serving import FallbackError
@@ -17,9 +18,8 @@ def with_plan_for(scale, batches):
     """An engine for `scaled`, whose plan was built with another scale."""
     model = chain("engine")
     (engine,), (donor,) = find_engines(model), find_engines(chain("engine", batches=[batches], scale=scale))
-    write_engine(
-        engine.node, engine.settings, [(p.profile, p.read()) for p in donor.plans], tensorrt.version()
-    )
+    model.attachments |= donor.function.model.attachments
+    write_engine(dataclasses.replace(engine, plans=donor.plans))
     add_probes(model, [{"x:0": batch(2, seed=1)}])
     return model
 
