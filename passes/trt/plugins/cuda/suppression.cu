@@ -134,11 +134,14 @@ __device__ int choose_by_queue(const Candidates& all, float sigma, int limit, Bo
         queue[i] = {i == index_of(best) ? all.score_threshold : score, count};
         if (i == index_of(best)) (chosen[count] = all.box(i)).score = score;
     };
-    const auto for_each_ahead = [&](auto visit) {
+    const auto for_each_ahead = [&](bool updates) {
         for (int start = warp * WARP; start < all.count; start += THREADS) {
             const Key key = waiting(start + lane);
             const auto ahead = [&] { return __ballot_sync(WHOLE_WARP, key && key >= *(volatile Key*)&best); };
-            for (unsigned lanes = ahead(); lanes; lanes &= (lanes - 1) & ahead()) visit(start + __ffs(lanes) - 1);
+            for (unsigned lanes = ahead(); lanes; lanes &= (lanes - 1) & ahead()) {
+                const int i = start + __ffs(lanes) - 1;
+                updates ? update(i) : compete(i);
+            }
         }
         __syncthreads();
     };
@@ -154,9 +157,9 @@ __device__ int choose_by_queue(const Candidates& all, float sigma, int limit, Bo
         __syncwarp();
         if (fronts[warp]) compete(index_of(fronts[warp]));
         __syncthreads();
-        for_each_ahead(compete);
+        for_each_ahead(/* updates */ false);
         if (!best) break;
-        for_each_ahead(update);
+        for_each_ahead(/* updates */ true);
     }
     return count;
 }
