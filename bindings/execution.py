@@ -1,8 +1,11 @@
 """Loading a TensorRT plan and enqueueing it. Use everything here inside `with device:`."""
 
+import ctypes
 import functools
+import os
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +18,8 @@ Shape = tuple[int, ...]
 _HOPPER = (9, 0)
 _HOPPER_RELEASE = "1.4.0.76"
 _OUT_OF_MEMORY = re.compile("out.?of.?memory", re.IGNORECASE)
-_FIRST_SCRATCH_BYTES = 256 << 20
 _loading = threading.Lock()
+_in_use: "weakref.WeakSet[LoadedPlan | Context]" = weakref.WeakSet()
 
 
 class ExecutionError(Exception):
@@ -39,6 +42,16 @@ class ShapeRange(NamedTuple):
     min: Shape
     opt: Shape
     max: Shape
+
+
+def _never_destroy() -> None:
+    """In a forked child, TensorRT's destructors would call a driver that no longer answers."""
+    for each in _in_use:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_destroy)
 
 
 def _errors(fallback: str) -> str:
@@ -85,7 +98,8 @@ class LoadedPlan:
         self.device = device
         self.weight_bytes = memoryview(plan).nbytes  # Nearly all of a plan is weights.
         with _loading:
-            engine = _runtime(device).deserialize_cuda_engine(plan)
+            runtime = _runtime(device)
+            engine = runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise _load_error(device)
         for message in filter(tensorrt.is_about_another_device, tensorrt.take_errors()):
@@ -94,6 +108,8 @@ class LoadedPlan:
         self._configs: dict[bool, Any] = {}
         self._kernels: Any = None
         self._engine = engine
+        self._runtime = runtime
+        _in_use.add(self)
         ports = [self._port(engine.get_tensor_name(index)) for index in range(engine.num_io_tensors)]
         self.inputs = tuple(p for p in ports if engine.get_tensor_mode(p.name) == trt.TensorIOMode.INPUT)
         self.outputs = tuple(p for p in ports if engine.get_tensor_mode(p.name) == trt.TensorIOMode.OUTPUT)
@@ -145,35 +161,22 @@ class LoadedPlan:
             raise _load_error(self.device)
         if profile and not context.set_optimization_profile_async(profile, stream.handle):
             raise ExecutionError(_errors(f"TensorRT refused profile {profile}"))
-        return Context(self, context, self._engine.device_memory_size_v2, specialized)
+        return Context(self, context, self._engine.device_memory_size_v2)
 
 
 class Context:
-    """An `IExecutionContext`, for one thread at a time. Keep it until its work is done.
+    """An `IExecutionContext`, for one thread at a time. Keep it until its work is done."""
 
-    The largest shapes of a wide range can need gigabytes of scratch memory, so that grows on demand.
-    """
-
-    def __init__(self, plan: LoadedPlan, context: Any, most_scratch_bytes: int, specialized: bool) -> None:
+    def __init__(self, plan: LoadedPlan, context: Any, scratch_bytes: int) -> None:
         self._context = context
         self._plan = plan
-        self._most_scratch_bytes = most_scratch_bytes
-        self._least_scratch_bytes = 0 if specialized else _FIRST_SCRATCH_BYTES
-        self._scratch: cuda.Buffer | None = None
-        self.scratch_bytes = 0
+        self.scratch_bytes = scratch_bytes
+        self._scratch = cuda.Buffer(plan.device, scratch_bytes)
+        context.set_device_memory(self._scratch.address, scratch_bytes)
+        _in_use.add(self)
         self._names = [port.name for port in (*plan.inputs, *plan.outputs)]
         self._input_shapes: tuple[Shape, ...] | None = None
         self._output_shapes: list[Shape] = []
-
-    def _provide_scratch(self) -> None:
-        """TensorRT accepts less than the most only after it has worked out what the present shapes need."""
-        most = self._most_scratch_bytes
-        needed = self._context.update_device_memory_size_for_shapes() or most
-        if self._scratch is None or needed > self.scratch_bytes:
-            nbytes = max(needed, min(max(2 * self.scratch_bytes, self._least_scratch_bytes), most))
-            # Freeing the old buffer waits for the work that uses it.
-            self._scratch, self.scratch_bytes = cuda.Buffer(self._plan.device, nbytes), nbytes
-        self._context.set_device_memory(self._scratch.address, self.scratch_bytes)
 
     def set_shapes(self, shapes: tuple[Shape, ...]) -> list[Shape]:
         """Sets the shapes of the inputs, and gives those of the outputs."""
@@ -184,8 +187,6 @@ class Context:
                 if -1 in port.shape and not self._context.set_input_shape(port.name, shape):
                     raise ExecutionError(_errors(f"TensorRT refused shape {shape} for {port.name!r}"))
             self._output_shapes = [self._output_shape(port) for port in self._plan.outputs]
-            if self._scratch is None or self.scratch_bytes < self._most_scratch_bytes:
-                self._provide_scratch()
             self._input_shapes = shapes
         return self._output_shapes
 

@@ -67,9 +67,9 @@ FORK = """
 import os, sys
 sys.modules["tensorflow"] = None
 from passes.trt.serving import load
-from tests.trt.serving.models import batch, chain, scaled
+from tests.trt.serving.models import batch, scaled
 
-served = load(chain("engine", batches=[(1, 8, 32)]))
+served = load(sys.argv[1])
 signature = served.signatures["serving_default"]
 signature(x=batch(3))
 if child := os.fork():
@@ -140,23 +140,22 @@ def test_evicted_engines_give_their_memory_back(memory_in_use, tmp_path):
     model = chain("engine", batches=[(1, 1, 1), (2, 2, 2)])
     served, signature = serve(model, max_cached_engines=1, cache_dir=tmp_path)
     used = []
-    for rounds in (2, 6):
+    for rounds in (2, 6, 6):
         for size in [1, 2] * rounds:
             assert_array_equal(signature(x=batch(size))["y"], scaled(batch(size)))
         used.append(memory_in_use())
-    assert used[1] <= used[0]
-    assert served.statistics.evictions == 15
+    assert used[2] <= used[1], used
+    assert served.statistics.evictions == 27
     assert len(list(tmp_path.glob("*.kernels"))) == 2 * tensorrt.is_rtx()
 
 
 def test_every_tier_gives_the_same_answers():
     model = passes.load(graph_def_bytes(convolutions()))
-    passes.trt.convert(model, precision="fp16", shapes={"x": [[(n, 64, 64, 3) for n in (1, 2, 4096)]]})
+    passes.trt.convert(model, precision="fp16", shapes={"x": [[(n, 64, 64, 3) for n in (1, 2, 64)]]})
     x = np.random.default_rng(0).random((3, 64, 64, 3), np.float32)
     served, signature = serve(model)
     want = signature(x=x)["y"]
-    # So large a batch needs more scratch memory than a context starts with.
-    results = [signature(x=np.tile(x, (1365, 1, 1, 1)))["y"][-3:]]
+    results = [signature(x=np.tile(x, (copies, 1, 1, 1)))["y"][-3:] for copies in (10, 2, 21, 1)]
     for specialize in (True, False):
         served, signature = serve(model, specialize=specialize, warm_up=[{"x": x}])
         assert served.statistics.specializations == 1
@@ -172,10 +171,11 @@ def test_the_process_exits_cleanly_in_the_middle_of_a_specialization(step, tmp_p
     assert not list(tmp_path.glob("graphpass-*"))
 
 
-def test_a_forked_worker_falls_back_and_exits_cleanly():
-    finished = python(FORK)
+def test_a_forked_worker_falls_back_and_exits_cleanly(tmp_path):
+    chain("engine", batches=[(1, 8, 32)]).save(tmp_path / "model.pb")
+    finished = python(FORK, tmp_path / "model.pb")
     assert finished.returncode == 0, finished.stderr
-    assert finished.stdout.split() == ["no-gpu", "0", "2"]
+    assert finished.stdout.split() == ["no-gpu", "0", "2"], finished.stdout
 
 
 def python(code, *arguments, **variables):

@@ -12,7 +12,7 @@ from bindings import cuda
 from passes.ir.errors import GraphpassError
 from passes.trt.runtime.arrays import DeviceArray, Shape, borrow, device_interface
 from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError, translated
-from passes.trt.runtime.staging import CHUNK_BYTES, bytes_of, copy_bytes, is_pinned
+from passes.trt.runtime.staging import SHARED_BYTES, bytes_of, copy_bytes, is_pinned
 
 Array = NDArray[Any] | DeviceArray
 
@@ -148,7 +148,7 @@ class StreamScope:
             stream.copy(address, source.ctypes.data, source.size)
             return
         staging = self._stage(source.size)
-        if source.size < 2 * CHUNK_BYTES:
+        if source.size < SHARED_BYTES:
             copy_bytes(staging.bytes[: source.size], source)
             stream.copy(address, staging.address, source.size)
             return

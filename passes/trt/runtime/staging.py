@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 
 from bindings import cuda
 
-CHUNK_BYTES = 2 << 20
+SHARED_BYTES = 2 << 20
+"""From here on, several threads share a copy."""
+
+_PAGE_BYTES = 4096
 _HELPER_THREADS = 7
 # Up to here a copy keeps the GIL, which costs less than handing it over.
 _SMALL_BYTES = 1 << 16
@@ -39,46 +42,51 @@ def copy_bytes(target: Bytes, source: Bytes, on_chunk: Callable[[int, int], obje
     that its transfer overlaps the copying of the rest.
     """
     size = source.size
-    if size >= 2 * CHUNK_BYTES:
-        _ChunkedCopy(target, source, on_chunk).run()
+    if size < SHARED_BYTES:
+        if size <= _SMALL_BYTES:
+            target.data[:] = source.data
+        else:
+            target[:] = source
+        if on_chunk is not None:
+            on_chunk(0, size)
         return
-    if size <= _SMALL_BYTES:
-        target.data[:] = source.data
-    else:
-        target[:] = source
-    if on_chunk is not None:
-        on_chunk(0, size)
+    helpers = _helpers()
+    helpers.callers.append(None)
+    try:
+        # One chunk for each thread, since handing over the GIL costs as much as copying 200 KB. Many callers
+        # keep the bus busy by themselves.
+        chunks = max(min((helpers.count + 1) // len(helpers.callers), 2 * size // SHARED_BYTES), 1)
+        copy = _ChunkedCopy(target, source, chunks, on_chunk)
+        for _ in range(chunks - 1):
+            helpers.copies.put(copy)
+        copy.finish()
+    finally:
+        helpers.callers.pop()
 
 
 class _ChunkedCopy:
     """The caller takes chunks too, so it never waits for a helper that is busy with another copy."""
 
-    def __init__(self, target: Bytes, source: Bytes, on_chunk: Callable[[int, int], object] | None) -> None:
+    def __init__(
+        self, target: Bytes, source: Bytes, chunks: int, on_chunk: Callable[[int, int], object] | None
+    ) -> None:
         self._target, self._source, self._on_chunk = target, source, on_chunk
-        self._starts = range(0, source.size, CHUNK_BYTES)
+        step = -(-source.size // chunks)
+        self._starts = range(0, source.size, step + -step % _PAGE_BYTES)
         self._unclaimed = iter(self._starts)
         self._outcomes: list[BaseException | None] = []
         self._finished: SimpleQueue[None] = SimpleQueue()
 
-    def run(self) -> None:
-        helpers = _helpers()
-        helpers.callers.append(None)
-        try:
-            # Many callers keep the bus busy by themselves, and handing chunks over would only cost.
-            share = (helpers.count + 1) // len(helpers.callers) - 1
-            for _ in range(min(share, len(self._starts) - 1)):
-                helpers.copies.put(self)
-            self.take_chunks()
-            self._finished.get()
-        finally:
-            helpers.callers.pop()
+    def finish(self) -> None:
+        self.take_chunks()
+        self._finished.get()
         for error in filter(None, self._outcomes):
             raise error
 
     def take_chunks(self) -> None:
         for start in self._unclaimed:
             try:
-                chunk = self._source[start : start + CHUNK_BYTES]
+                chunk = self._source[start : start + self._starts.step]
                 self._target[start : start + chunk.size] = chunk
                 if self._on_chunk is not None:
                     self._on_chunk(start, chunk.size)

@@ -74,10 +74,10 @@ def test_small_inputs_and_outputs_cross_the_bus_together(driver):
 
 def test_a_chunk_that_fails_fails_the_whole_copy():
     def transfer(start, size):
-        if start == 3 * staging.CHUNK_BYTES:
+        if start + size == source.size:
             raise cuda.CudaError("lost")
 
-    source = np.ones(5 * staging.CHUNK_BYTES, np.uint8)
+    source = np.ones(5 * staging.SHARED_BYTES, np.uint8)
     with pytest.raises(cuda.CudaError, match="lost"):
         staging.copy_bytes(np.empty_like(source), source, transfer)
 

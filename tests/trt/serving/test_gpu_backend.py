@@ -14,6 +14,7 @@ import passes
 from bindings import cuda, execution, tensorflow
 from passes.formats import graph_def_bytes
 from passes.ir import GraphpassError
+from passes.ir.collector import collector_paused
 from passes.trt.engines import build
 from passes.trt.runtime import engine
 from passes.trt.serving import FallbackWarning, compile_kernels
@@ -45,6 +46,16 @@ def test_profiles_and_nodes_that_share_a_plan_load_it_once(gpu, monkeypatch):
     served = passes.trt.load(chain("engine", "engine", batches=[(1, 1, 1), (2, 2, 2)]), strict=True)
     assert_array_equal(served.signatures["serving_default"](x=batch(2))["y"], scaled(scaled(batch(2))))
     assert [len(plan.contexts) for plan in gpu.plans] == [4]
+
+
+def test_an_evicted_engine_is_freed_at_once(gpu):
+    served = passes.trt.load(chain("engine", batches=[(1, 1, 1), (2, 2, 2)]), max_cached_engines=1)
+    blocks = []
+    with collector_paused():
+        for size in (1, 2) * 3:
+            call(served, size)
+            blocks.append(len(gpu.memory))
+    assert (blocks[-1], served.statistics.evictions) == (blocks[1], 5)
 
 
 def test_competing_calls_get_streams_and_then_contexts_of_their_own(gpu, monkeypatch):
