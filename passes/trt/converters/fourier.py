@@ -8,6 +8,7 @@ import numpy as np
 
 from passes.ir import DType, Node
 from passes.trt.converters.complex_numbers import COMPLEX, Complex
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import Arithmetic, converter, require
@@ -105,12 +106,17 @@ def precise_product(x: Operand, matrix: Operand) -> Operand:
     net = x.net
     if x.rank == 1:
         return net.squeeze(precise_product(net.expand_dims(x, [0]), matrix), [0])
-    head, rest = _split(x)
+    head, rest = _split(_unfused(x))
     matrix_head, matrix_rest = _split(matrix)
     rows = [matrix_head, matrix, matrix_rest]
     arrays = [each.array for each in rows if each.array is not None]
     stacked = net.constant(np.concatenate(arrays)) if arrays else net.concat(rows, 0)
-    return net.matmul(net.concat([head, rest, head], -1), stacked)
+    return _unfused(net.matmul(net.concat([head, rest, head], -1), stacked))
+
+
+def _unfused(x: Operand) -> Operand:
+    known = [axis for axis, size in enumerate(x.shape) if size is not None]
+    return x.net.copied(x, known[-1]) if x.array is None and workarounds.CHAINED_PRODUCTS.applies else x
 
 
 def _split(x: Operand) -> tuple[Operand, Operand]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from passes.ir import DType, Node
 from passes.ops import traits
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import BYTES, FLOATS, Arithmetic, converter, require
@@ -44,15 +45,15 @@ def _product_of_bytes(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     depth = a.shape[-1] or b.static_size(-2, "the inner dimension")
 
     def partial_sum(start: int) -> Operand:
-        left, right = (
-            net.slice_axis(x, axis, start, min(run, depth - start)) for x, axis in ((a, -1), (b, -2))
-        )
-        total = net.matmul(left, right)
-        # It is whole, so the cast back to float32 that usually follows needs no layer.
-        (integers := net.cast(total, np.int32)).casts[total.dtype] = total
-        return integers
+        size = min(run, depth - start)
+        return net.matmul(net.slice_axis(a, -1, start, size), net.slice_axis(b, -2, start, size))
 
-    return functools.reduce(operator.add, map(partial_sum, range(0, depth, run)))
+    sums = list(map(partial_sum, range(0, depth, run)))
+    apart = [net.copied(x, -1) for x in sums] if workarounds.PRODUCT_TO_INTEGER.applies else sums
+    total = functools.reduce(operator.add, (net.cast(x, np.int32) for x in apart))
+    # The cast back to float32 that usually follows needs no integers.
+    total.casts[sums[0].dtype] = functools.reduce(operator.add, sums)
+    return total
 
 
 @converter("Einsum", arithmetic=Arithmetic.PRODUCT)

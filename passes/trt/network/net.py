@@ -280,14 +280,15 @@ class Net(Layers):
         return self.result(layer, x.layout)
 
     def _copied_if_convolved(self, x: Operand) -> Operand:
-        """A gather of one channel too many is a copy that TensorRT does not optimize away."""
         is_convolved = x.array is None and self.held(x) in self.convolved
-        if not (is_convolved and workarounds.CONVOLUTION_IN_PLACE.applies):
-            return x
-        channels = x.static_size(x.layout[1], "the number of channels")
-        indices = self.tensor(self.constant(np.arange(channels + 1) % channels, np.int32))
-        wider = self.result(self.add("gather", self.held(x), indices, 1), x.layout)
-        return self.slice_axis(wider, x.layout[1], 0, channels)
+        return self.copied(x, x.layout[1]) if is_convolved and workarounds.CONVOLUTION_IN_PLACE.applies else x
+
+    def copied(self, x: Operand, axis: int) -> Operand:
+        """A copy that TensorRT fuses nothing across: a gather of one element too many along the axis."""
+        size = x.static_size(axis, "the number of channels")
+        indices = self.tensor(self.constant(np.arange(size + 1) % size, np.int32))
+        wider = self.result(self.add("gather", self.held(x), indices, x.position(axis)), x.layout)
+        return self.slice_axis(wider, axis, 0, size)
 
     def slice_axis(self, x: Operand, axis: int, start: Size, size: Size, stride: Size = 1) -> Operand:
         starts: list[Size] = [0] * x.rank

@@ -46,6 +46,8 @@ TRANSPOSED_CONVOLUTION = Fault(_RTX_1_4)
 CAST_ROUND_TRIP = Fault(_RTX_1_4)
 # An INT8 product holds its unscaled sums in its output type, where float16 overflows.
 INT8_SUMS = Fault(_RTX_1_4)
+# A matrix product is wrong, or does not load, if fused with the casts and concatenation before another.
+CHAINED_PRODUCTS = Fault(_RTX_1_4)
 
 # Failures to build or load
 
@@ -55,6 +57,8 @@ EMPTY_TENSOR = Fault(_RTX_1_4)
 BFLOAT16_CONVOLUTION = Fault(_RTX_1_4)
 # A loop that casts each row of a masked input to 16 bits does not build.
 CAST_IN_LOOP = Fault(_RTX_1_4)
+# A matrix product that is fused with a cast to an integer type does not load.
+PRODUCT_TO_INTEGER = Fault(_RTX_1_4)
 # Nested conditionals on tensors of unknown size do not build.
 NESTED_CONDITIONALS = Fault(_RTX_1_4)
 
