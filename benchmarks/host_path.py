@@ -6,6 +6,7 @@ arrays, so that no input stays in the processor's cache.
 
 import itertools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -94,8 +95,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
     arguments = parser.parse_args()
     model = Exported(arguments.folder, "resnet50")
-    served = serve(model, arguments.work)
-    engines = {batch: static_engine(model, arguments.work, batch) for batch in BATCHES}
+    with ThreadPoolExecutor() as pool:  # Most of the time goes into compiling kernels.
+        loading = {batch: pool.submit(static_engine, model, arguments.work, batch) for batch in BATCHES}
+        served = serve(model, arguments.work)
+    engines = {batch: each.result() for batch, each in loading.items()}
+    if served.statistics.specializations != len(BATCHES):
+        raise SystemExit("a shape was not specialized")
     if not arguments.prepare:
         rows = [measure(model, served, engine, batch, arguments.seconds) for batch, engine in engines.items()]
         print(*rows, sep="\n")

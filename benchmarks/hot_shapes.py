@@ -53,10 +53,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the zoo")
     parser.add_argument("names", nargs="*", help="default: all")
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing for each model")
+    parser.add_argument("--jobs", type=int, default=8, help="conversions at once, with --prepare")
     arguments = parser.parse_args()
     models = [Exported(arguments.folder, name) for name in select(arguments.names)]
     if arguments.prepare:
-        with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        with ProcessPoolExecutor(arguments.jobs, mp_context=get_context("spawn")) as pool:
             for each in [
                 pool.submit(prepare, m, arguments.work, k) for k in ("default", "static") for m in models
             ]:

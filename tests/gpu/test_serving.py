@@ -259,7 +259,7 @@ def test_a_kernel_whose_output_size_depends_on_the_data():
         served, signature = serve(chain("KeepRows", "engine"))
     for x in [*(batch(32, seed) for seed in range(5)), -np.ones((32, 3), np.float32)]:
         assert_array_equal(signature(x=x)["y"], scaled(x[x[:, 0] >= 0]), strict=True)
-    assert served.statistics.builds == 2  # One for every size from 1 up, and one for the empty result.
+    assert served.statistics.builds == 1  # For every size from 1 up; an empty input needs no engine.
 
 
 def test_a_kernel_that_does_not_compile():

@@ -1,7 +1,6 @@
 """Streams, and the traffic between them and the host."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,14 +11,12 @@ from bindings import cuda
 from passes.ir.errors import GraphpassError
 from passes.trt.runtime.arrays import DeviceArray, Shape, borrow, device_interface
 from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError, translated
-from passes.trt.runtime.staging import SHARED_BYTES, bytes_of, copy_bytes, is_pinned
+from passes.trt.runtime.staging import SHARED_BYTES, PinnedPool, bytes_of, copy_bytes, is_pinned
 
 Array = NDArray[Any] | DeviceArray
 
 PACKED_BYTES = 1 << 18
 """Neighbouring arrays of up to this size in all cross the bus in one transfer."""
-
-_SMALLEST_PINNED_BITS = 12
 
 
 class Queue:
@@ -34,7 +31,7 @@ class Queue:
             self.stream = cuda.Stream(self.device)
         except LIBRARY_ERRORS as error:
             raise translated(error) from error
-        self.spare_pinned: defaultdict[int, list[cuda.PinnedBuffer]] = defaultdict(list)
+        self.pinned = PinnedPool(self.device)
 
     def job(self) -> "StreamScope":
         return StreamScope(self)
@@ -63,7 +60,7 @@ class QueuePool:
             queue = self._idle.pop()
         except IndexError:
             queue = Queue(self.first.device.ordinal)
-            queue.spare_pinned = self.first.spare_pinned
+            queue.pinned = self.first.pinned
         return StreamScope(queue, self._idle)
 
 
@@ -95,8 +92,7 @@ class StreamScope:
             self.stream.synchronize()
             self.is_done = True
             while self._pinned:
-                buffer = self._pinned.pop()
-                self.queue.spare_pinned[buffer.bytes.size].append(buffer)
+                self.queue.pinned.give_back(self._pinned.pop())
             self.held.clear()
             if self._pool is not None:
                 self._pool.append(self.queue)
@@ -189,12 +185,7 @@ class StreamScope:
         return results
 
     def _stage(self, nbytes: int) -> cuda.PinnedBuffer:
-        # Sizes are powers of two, so that changing batch sizes reuse a few buffers.
-        size = 1 << max((nbytes - 1).bit_length(), _SMALLEST_PINNED_BITS)
-        try:
-            buffer = self.queue.spare_pinned[size].pop()
-        except IndexError:
-            buffer = cuda.PinnedBuffer(self.queue.device, size)
+        buffer = self.queue.pinned.take(nbytes)
         self._pinned.append(buffer)
         return buffer
 

@@ -1,5 +1,6 @@
 """Copying between ordinary and pinned host memory. One core is slower than the bus, so several do it."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -17,6 +18,7 @@ SHARED_BYTES = 2 << 20
 
 _PAGE_BYTES = 4096
 _HELPER_THREADS = 7
+_RESERVED_BUFFERS, _MOST_RESERVED_BYTES = 4, 32 << 20
 # Up to here a copy keeps the GIL, which costs less than handing it over.
 _SMALL_BYTES = 1 << 16
 
@@ -33,6 +35,35 @@ def is_pinned(array: NDArray[Any]) -> bool:
     while type(base) is np.ndarray:
         base = base.base
     return type(base) is cuda.PinnedBuffer
+
+
+class PinnedPool:
+    """Staging buffers, in powers of two so that changing batch sizes reuse a few. Safe from many threads."""
+
+    def __init__(self, device: cuda.Device) -> None:
+        self._device = device
+        self._spare: list[list[cuda.PinnedBuffer]] = [[] for _ in range(64)]
+
+    def take(self, nbytes: int) -> cuda.PinnedBuffer:
+        bits = _bits_for(nbytes)
+        # Pinning megabytes takes milliseconds, so any larger buffer is better than a new one.
+        for spare in self._spare[bits : None if nbytes >= SHARED_BYTES // 2 else bits + 1]:
+            if spare:
+                with contextlib.suppress(IndexError):
+                    return spare.pop()
+        return cuda.PinnedBuffer(self._device, 1 << bits)
+
+    def give_back(self, buffer: cuda.PinnedBuffer) -> None:
+        self._spare[_bits_for(buffer.bytes.size)].append(buffer)
+
+    def reserve(self, nbytes: int) -> None:
+        """Makes buffers now, for the first few concurrent calls that copy up to this much."""
+        for buffer in [self.take(min(nbytes, _MOST_RESERVED_BYTES)) for _ in range(_RESERVED_BUFFERS)]:
+            self.give_back(buffer)
+
+
+def _bits_for(nbytes: int) -> int:
+    return (max(nbytes, _PAGE_BYTES) - 1).bit_length()
 
 
 def copy_bytes(target: Bytes, source: Bytes, on_chunk: Callable[[int, int], object] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import weakref
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
@@ -167,12 +168,17 @@ class _SegmentEngine:
         index = engine.profiles.index(ranges) if ranges in engine.profiles else engine.profile_for(usual)
         with backend.job() as scope:
             self._pool = engine.new_pool(scope, index, usual if is_static(ranges) else None)
-            if may_run_zeros:  # The first launch loads the kernels, and captures the graph.
-                self._pool.enqueue(
-                    scope, [np.zeros(shape, port.dtype) for shape, port in zip(usual, engine.inputs)]
-                )
+            if may_run_zeros:
+                self._launch_on_zeros(scope, ranges)
         backend.memory.track(self._pool)
         self._may_grow = True
+
+    def _launch_on_zeros(self, scope: Any, ranges: Profile) -> None:
+        """The first launch loads the kernels and captures the graph. It also shows what calls will copy."""
+        zeros = [np.zeros(usual, port.dtype) for (_, usual, _), port in zip(ranges, self._engine.inputs)]
+        arrays: list[Any] = [*zeros, *self._pool.enqueue(scope, zeros)]
+        growth = max((math.prod(high) / max(math.prod(usual), 1) for _, usual, high in ranges), default=1)
+        scope.queue.pinned.reserve(int(growth * max(x.nbytes for x in arrays)))
 
     def enqueue(self, scope: Any, inputs: Sequence[Any]) -> list[Any]:
         pool, arrays = self._pool, [inputs[position] for position in self._inputs]

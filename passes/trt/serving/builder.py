@@ -14,6 +14,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from passes import formats
 from passes.formats.files.output import write_pieces
 from passes.formats.graphdef.writer import graph_def_pieces
@@ -50,7 +52,8 @@ def build_apart(function: Function, settings: EngineSettings, profile: Profile) 
                 write_pieces(folder / "segment.pb", graph_def_pieces(_alone(function)))
             (folder / "request").write_bytes(pickle.dumps((function.name, settings, profile)))
             _run(folder)
-            return (folder / "plan").read_bytes()
+            # NumPy asks for huge pages. Freeing as many bytes in small ones holds the GIL for 30 ms.
+            return np.fromfile(folder / "plan", np.uint8).data
     except OSError:  # No room for the files, or no right to start a process.
         return build_here(function, settings, profile)
 

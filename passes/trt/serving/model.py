@@ -32,7 +32,7 @@ Examples = Sequence[Mapping[str, Any]]
 
 
 class ServedModel:
-    """A loaded model. Keep it, or one of its signatures, for as long as a tf.function calls it."""
+    """A loaded model."""
 
     def __init__(self, signatures: dict[str, ServedSignature], services: Services, contexts: Worker) -> None:
         self.signatures = MappingProxyType(signatures)

@@ -72,6 +72,15 @@ def test_small_inputs_and_outputs_cross_the_bus_together(driver):
     assert driver.calls["cuMemcpyAsync"] == 3
 
 
+def test_reserved_staging_serves_every_large_copy(driver):
+    queue = Queue()
+    queue.pinned.reserve(5 << 20)
+    driver.calls.clear()
+    for size in (LARGE // 4, LARGE, 2 * LARGE):
+        assert_array_equal(queue.to_device(values(size)).numpy(), values(size))
+    assert not driver.calls["cuMemHostAlloc"]
+
+
 def test_a_chunk_that_fails_fails_the_whole_copy():
     def transfer(start, size):
         if start + size == source.size:
