@@ -103,6 +103,7 @@ class SupportChecker:
         inner = [
             each for name in model.reachable_functions(node.callees) for each in model.functions.get(name, ())
         ]
+        require(not any(map(is_marked, inner)), "it holds a segment, or a call that a CUDA kernel serves")
         for each in (node, *inner):
             is_named = any(fnmatch.fnmatchcase(each.name, pattern) for pattern in self._exclude_nodes)
             require(each.op not in self._exclude_ops and not is_named, "it is excluded")
