@@ -93,6 +93,11 @@ def version() -> str:
     return f"{library().__name__.replace('_', '-')} {library().__version__}"
 
 
+def is_rtx_version(text: str) -> bool:
+    """Of what `version` gave, perhaps on another machine."""
+    return text.startswith(_RTX.replace("_", "-"))
+
+
 def plans_are_gpu_specific() -> bool:
     """Whether a plan holds kernels for the GPU that built it. RTX compiles them on loading."""
     return not is_rtx()

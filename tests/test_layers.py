@@ -12,6 +12,7 @@ FORMATS = "model saved_model meta_graph variables graphdef checkpoint files"
 LAYERS = [
     "benchmarks",
     "passes.cli",
+    "passes.server",
     "passes.grappler",
     "passes.testing",
     "passes.bench",

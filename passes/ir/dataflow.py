@@ -13,9 +13,11 @@ class Dataflow:
     """A snapshot. The callers of one function are not told apart."""
 
     def __init__(self, model: Model) -> None:
-        # Across the boundary of a function: the values that a value is, and those that it becomes.
+        # Across an IdentityN or the boundary of a function: what a value is, and what it becomes.
         self._earlier: dict[Value, list[Value]] = {}
         self._later: dict[Value, list[Value]] = {}
+        for node in (node for graph in model.graphs for node in graph.find("IdentityN")):
+            self._link(node.inputs, node.outputs)
         for node in (node for graph in model.graphs for node in graph if node.callees):
             callee, operands = called_function(node), node.inputs[first_argument(node) :]
             for function in [callee] if callee else called_functions(node):

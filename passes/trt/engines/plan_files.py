@@ -8,9 +8,11 @@ from typing import Any
 from passes import formats
 from passes.formats.files import output
 from passes.formats.files.output import PathLike
-from passes.ir import GraphpassError, Model, Value
+from passes.ir import GraphpassError, Model, ShapeAttr, Value
+from passes.ops import infer_shapes
 from passes.trt.engines.build import build_plan
 from passes.trt.engines.node import EngineNode, Plan, find_engines
+from passes.trt.engines.ports import Keys, signature_ports
 
 FORMAT_VERSION = 1
 INDEX = "plans.json"
@@ -64,6 +66,8 @@ def require_plans(model: Model) -> list[tuple[EngineNode, Plan]]:
 
 def _describe(engine: EngineNode, plan: Plan, file: str) -> dict[str, Any]:
     node = engine.node
+    infer_shapes(node.graph)
+    input_keys, output_keys = signature_ports(node)
     return {
         "file": file,
         "engine": node.name,
@@ -71,15 +75,16 @@ def _describe(engine: EngineNode, plan: Plan, file: str) -> dict[str, Any]:
         "target": engine.settings.target,
         "precision": engine.settings.precision,
         "inputs": [
-            _port(f"input_{position}", value) | dict(zip(("min", "opt", "max"), shapes))
+            _port(f"input_{position}", value, input_keys[position]) | dict(zip(("min", "opt", "max"), shapes))
             for position, (value, shapes) in enumerate(zip(node.inputs, plan.profile))
         ],
         "outputs": [
-            _port(f"output_{value.index}", value) | {"read_by": [user.name for user in value.users]}
+            _port(f"output_{value.index}", value, output_keys[value.index])
+            | {"shape": ShapeAttr.of(value.shape).dims, "read_by": [user.name for user in value.users]}
             for value in node.outputs
         ],
     }
 
 
-def _port(name: str, value: Value) -> dict[str, Any]:
-    return {"name": name, "tensor": value.name, "dtype": str(value.dtype)}
+def _port(name: str, value: Value, keys: Keys) -> dict[str, Any]:
+    return {"name": name, "tensor": value.name, "dtype": str(value.dtype), "signatures": keys}
