@@ -1,4 +1,4 @@
-"""Internal: the only product code that imports TensorFlow, TensorRT or CUDA."""
+"""Internal: the only product code that imports TensorFlow, TensorRT, CUDA or jaxlib."""
 
 import importlib
 from types import ModuleType

@@ -17,6 +17,7 @@ LAYERS = [
     "passes.testing",
     "passes.bench",
     *(f"passes.trt.{name}" for name in TRT.split()),
+    "passes.stablehlo",
     "passes.tpu_partition",
     "passes.core",
     "passes.verify",
@@ -27,7 +28,7 @@ LAYERS = [
     "passes.ir",
     "bindings",
 ]
-BOUND = {"tensorflow", "keras", "tensorrt", "tensorrt_rtx", "cuda"}
+BOUND = {"tensorflow", "keras", "tensorrt", "tensorrt_rtx", "cuda", "jax", "jaxlib"}
 # These only hand out what the layers in their package have, so each counts as the top layer there.
 FRONT_DOORS = ("passes.trt", "passes.formats", "passes")
 

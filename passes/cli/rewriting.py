@@ -9,6 +9,7 @@ from passes.cli import terminal
 from passes.cli.destinations import REPORT_FORMATS, check_destinations
 from passes.cli.options import Comparing, Reading, Rewriting
 from passes.cli.source import read_source
+from passes.ir import GraphpassError
 from passes.ir.copying import copy_model
 from passes.manager import Hook, Pipeline, Report
 from passes.manager.hooks import CheckStructure, Dump, Reproducer
@@ -63,10 +64,21 @@ class RewriteCommand:
         """What the output's format and `--shape` ask for, before the pipeline."""
         if fix_shapes:
             self.source.fix_shapes()
+        self._flattens_last = self._flattens_last or self._has_state_for_now()
         if not self._flattens_last:
             self._fit_format()
         if self._verification is not None:
             self._verification.start = copy_model(self.model)
+
+    def _has_state_for_now(self) -> bool:
+        """Whether a GraphDef is wanted of a model whose updates the pipeline may yet show to be dead."""
+        if self._output is None or formats.saves_as_saved_model(self.model, self._output):
+            return False
+        try:
+            formats.as_graph(copy_model(self.model))
+        except GraphpassError:
+            return bool(self.model.variables)
+        return False
 
     def _fit_format(self) -> None:
         if self._output is not None and not formats.saves_as_saved_model(self.model, self._output):

@@ -27,7 +27,12 @@ _T = TypeVar("_T")
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
 _KEYWORDS = ("repeat", "if", "unless")
 # Importing these registers their passes, the most used first. Those of passes.core are found by file name.
-_OTHER_BUILT_INS = ("passes.trt.conversion.pipeline", "passes.tpu_partition", "passes.trt.tftrt")
+_OTHER_BUILT_INS = (
+    "passes.trt.conversion.pipeline",
+    "passes.tpu_partition",
+    "passes.stablehlo",
+    "passes.trt.tftrt",
+)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,11 @@ PAGE = Path(__file__).parents[2] / "docs/passes.md"
 MARKER = (
     "<!-- From here on, `python -m tests.core.passes_page` writes the page from the passes' docstrings. -->\n"
 )
-GUIDES = {"passes.tpu_partition": "tpu.md", "passes.trt.tftrt": "migrating-from-tftrt.md"}
+GUIDES = {
+    "passes.tpu_partition": "tpu.md",
+    "passes.stablehlo": "jax.md",
+    "passes.trt.tftrt": "migrating-from-tftrt.md",
+}
 
 
 def section(definition, guide=None):
@@ -44,7 +48,10 @@ def reference():
         names = [name for name, each in left.items() if each.module.startswith(home)]
         parts += [f"## {title}", *(section(left.pop(name)) for name in names)]
     parts += ["## Opt-in passes", *(section(each) for name, each in left.items() if name not in guides)]
-    parts += ["## TPU and TF-TRT passes", *(section(left[name], guide) for name, guide in guides.items())]
+    parts += [
+        "## TPU, JAX and TF-TRT passes",
+        *(section(left[name], guide) for name, guide in guides.items()),
+    ]
     return "\n" + "\n\n".join(parts) + "\n"
 
 

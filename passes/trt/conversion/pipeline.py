@@ -7,6 +7,7 @@ from passes.core.open_calls import has_closed_calls
 from passes.ir import GraphpassError, Model
 from passes.manager import register_condition, register_pipeline
 from passes.ops.tftrt import uses_tftrt
+from passes.stablehlo import uses_stablehlo
 from passes.tpu_partition.markers import uses_tpu
 from passes.trt import fusions  # noqa: F401
 from passes.trt.conversion import (  # noqa: F401
@@ -23,6 +24,7 @@ LOWERINGS: list[tuple[str, str, Callable[[Model], bool]]] = [
     ("dissolve-engines", "has-engines", has_engines),
     ("restore-tftrt", "has-tftrt-ops", uses_tftrt),
     ("lower-tpu", "has-tpu-ops", uses_tpu),
+    ("lower-stablehlo", "has-stablehlo", uses_stablehlo),
     ("open-calls", "has-closed-calls", has_closed_calls),
 ]
 # These follow the optimizer, whose frozen weights, shapes and resolved branches they need.
