@@ -90,27 +90,31 @@ class EngineCache:
                 engine = self._general[profile]
                 _remember(self._routes, shapes, engine)
                 return engine
-            profile = _best([*self._loading], shapes) or _best(self._store.shipped, shapes)
+            profile = _best([*self._loading, *self._store.shipped], shapes)
         failure = None
-        for candidate in itertools.chain(
-            filter(None, [profile]), self._new_profiles(shapes, [*bounds], profile)
-        ):
+        for candidate in self._candidates(shapes, [*bounds], profile):
             try:
                 return self._load(candidate)
             except Fallback as error:
-                if error.cause != BUILD_FAILED:
+                # A narrower range may build, or fit in memory, where a wide one does not.
+                if error.cause != BUILD_FAILED and (
+                    error.cause != RUN_FAILED or candidate in self._store.shipped
+                ):
                     raise
                 failure = error
         assert failure is not None
         raise failure
 
-    def _new_profiles(
-        self, shapes: Shapes, bounds: list[Shape | None], tried: Profile | None
+    def _candidates(
+        self, shapes: Shapes, bounds: list[Shape | None], known: Profile | None
     ) -> Iterable[Profile]:
+        """The profiles to try for shapes that no loaded engine covers; `known` comes first."""
+        if known is not None:
+            yield known
         shipped = self._store.shipped
         may_widen = self._node.may_widen and is_within_limits(shapes, self._node.limits)
         if shipped and not (may_widen or self._services.build_new_shapes):
-            if tried is not None:
+            if known is not None:
                 return
             ranges = " or ".join(map(describe, shipped))
             reason = f"shapes {[*shapes]} are outside the engine's range, {ranges}; {_BUILD_HINT}"

@@ -1,11 +1,14 @@
 """Choosing the range of a new general plan, for shapes that no plan covers."""
 
+import math
 from collections.abc import Sequence
 
 from passes.trt.engines.settings import Limits, Profile, ShapeRange
 from passes.trt.runtime.arrays import Shape, Shapes
 
 _FIRST_LARGEST = 32
+# In elements of the largest input: how far one step may multiply it, and what is always affordable.
+_MOST_GROWTH, _SMALL_VOLUME = 8, 1 << 23
 
 
 def static_profile(shapes: Shapes) -> Profile:
@@ -23,7 +26,7 @@ def wider_profiles(
     bounds: Sequence[Shape | None],
     limits: Limits = (),
 ) -> list[Profile]:
-    """Profiles that cover the shapes and the present range, boldest first; the last is for them alone.
+    """Profiles that cover the shapes, and where affordable the present range, boldest first.
 
     A segment does not say all that it asks of sizes (a convolution has a smallest image), so the caller tries
     each until one builds. `declared` has the shapes of the segment's arguments, `bounds` the largest shape
@@ -33,41 +36,48 @@ def wider_profiles(
     # A range from 0 would slow every other size.
     if any(0 in shape for shape in shapes) or not is_within_limits(shapes, limits):
         return [exact]
-    if present is None or [len(low) for low, _, _ in present] != [*map(len, shapes)]:
+    largest = [bound or shape for shape, bound in zip(shapes, bounds)]
+    ranges: list[list[ShapeRange]] = []
+    if present is not None and [len(low) for low, _, _ in present] == [*map(len, shapes)]:
         ranges = [
-            [
-                _first_range(shape, dims, bound or shape, axes)
-                for shape, dims, bound in zip(shapes, declared, bounds)
-            ]
-            for axes in (slice(None), slice(1))
-        ]
-    else:
-        ranges = [
-            [
-                _wider_range(shape, old, bound or shape, down, up)
-                for shape, old, bound in zip(shapes, present, bounds)
-            ]
+            [_wider_range(*each, down, up) for each in zip(shapes, present, largest)]
             for down, up in ((True, True), (False, True), (False, False))
         ]
+        # A large image must not inherit the batch of small ones: a plan reserves memory for its top.
+        if _volume(ranges[0]) > _MOST_GROWTH * max(_volume(present), _volume(exact)):
+            ranges = []
+    if not ranges:
+        ranges = [
+            [_first_range(*each, axes, least) for each in zip(shapes, declared, largest)]
+            for axes in (slice(None), slice(1))
+            for least in (_FIRST_LARGEST, 1)
+        ]
+        ranges = [
+            each for each in ranges if _volume(each) <= max(_MOST_GROWTH * _volume(exact), _SMALL_VOLUME)
+        ]
     for profile in ranges:
-        for position, ((low, usual, high), largest) in enumerate(zip(profile, limits)):
-            if len(largest) == len(high):
+        for position, ((low, usual, high), allowed) in enumerate(zip(profile, limits)):
+            if len(allowed) == len(high):
                 profile[position] = (
                     low,
                     usual,
-                    tuple(min(size, limit or size) for size, limit in zip(high, largest)),
+                    tuple(min(size, limit or size) for size, limit in zip(high, allowed)),
                 )
     return list(dict.fromkeys([*map(tuple, ranges), exact]))
 
 
+def _volume(profile: Sequence[ShapeRange]) -> int:
+    return max((math.prod(high) for _, _, high in profile), default=0)
+
+
 def _first_range(
-    shape: Shape, declared: Sequence[int | None] | None, bound: Shape, axes: slice
+    shape: Shape, declared: Sequence[int | None] | None, bound: Shape, axes: slice, least: int
 ) -> ShapeRange:
     """Lets those of the `axes` vary whose size the segment leaves open."""
     low, high = list(shape), list(shape)
     for axis in range(len(shape))[axes]:
         if declared is None or len(declared) != len(shape) or declared[axis] is None:
-            low[axis], high[axis] = 1, max(2 * shape[axis] - 1, _FIRST_LARGEST, bound[axis])
+            low[axis], high[axis] = 1, max(2 * shape[axis] - 1, least, bound[axis])
     return tuple(low), shape, tuple(high)
 
 

@@ -213,6 +213,12 @@ def test_wider_ranges_keep_sizes_that_differ_by_a_constant_consistent(sizes, siz
         assert profile[1][2] == (profile[0][2][0] + offset, 4)
 
 
+@pytest.mark.parametrize("present", [None, (((1, 1, 1), (4, 256, 256), (32, 512, 512)),)])
+def test_a_large_image_does_not_get_the_batch_of_small_ones(present):
+    boldest = wider_profiles(((1, 2000, 2000),), present, [(None,) * 3], [None])[0]
+    assert boldest == (((1, 1, 1), (1, 2000, 2000), (1, 3999, 3999)),)
+
+
 def test_calls_share_one_widening_and_others_do_not_wait_for_it(held_builds):
     served = serve(backend=Traced(), build_new_shapes=True)
     started, proceed = held_builds()
