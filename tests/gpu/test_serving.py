@@ -15,8 +15,9 @@ from bindings import tensorflow, tensorrt
 from passes.formats import graph_def_bytes
 from passes.ir import GraphpassError
 from passes.trt import plugins
+from passes.trt.engines.node import find_engines
 from passes.trt.runtime import engine
-from passes.trt.serving import compile_kernels
+from passes.trt.serving import builder, compile_kernels
 from tests.trt.plugins.registered import lgamma_example, registered
 from tests.trt.serving.models import around_lgamma, batch, chain, convolutions, scaled
 
@@ -205,6 +206,13 @@ def test_a_second_process_finds_the_cache_warm(converted, size, builds, tmp_path
     assert (cold_builds, warm_builds) == (builds, 0)
     assert np.ptp(cold_y) > 0
     assert_array_equal(warm_y, cold_y)
+
+
+def test_the_builder_process_compiles_the_kernels():
+    (node,) = find_engines(chain("engine"))
+    built = builder.build_apart(node.function, node.settings, (((2, 3),) * 3,), gpu=0)
+    assert bool(built.kernels) == tensorrt.is_rtx()
+    assert_array_equal(engine.Engine(built.plan, kernels=built.kernels)(batch(2))[0], scaled(batch(2)))
 
 
 def test_a_model_carries_its_kernels(converted, monkeypatch):

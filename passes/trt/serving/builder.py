@@ -1,9 +1,11 @@
 """Building a plan while a model serves.
 
 Converting a segment is seconds of Python, which would hold the GIL against every call. So it runs in a
-process of its own, which can also be stopped at once, and whose crash harms nobody.
+process of its own, which can also be stopped at once, and whose crash harms nobody. TensorRT-RTX's kernels
+are compiled there too, since that takes every core for seconds and cannot be interrupted.
 """
 
+import contextlib
 import os
 import pickle
 import shutil
@@ -12,10 +14,11 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bindings import tensorrt
 from passes import formats
 from passes.formats.files.output import write_pieces
 from passes.formats.graphdef.writer import graph_def_pieces
@@ -24,6 +27,8 @@ from passes.ir.collector import collector_paused
 from passes.ir.copying import copy_function
 from passes.trt.engines.extensions import extensions_digest
 from passes.trt.engines.settings import EngineSettings, Profile
+from passes.trt.runtime import Engine, EngineError, Queue
+from passes.trt.runtime.profiles import is_static
 from passes.trt.serving import background
 
 _POLL_SECONDS = 0.05
@@ -32,15 +37,22 @@ _NICENESS = 10
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
 
 
-def build_here(function: Function, settings: EngineSettings, profile: Profile) -> Any:
+class Built(NamedTuple):
+    plan: Any
+    kernels: bytes | None = None
+
+
+def build_here(function: Function, settings: EngineSettings, profile: Profile) -> Built:
     with background.sharing_the_gil():
         from passes.trt.engines.build import build_plan  # Most processes never need the converters.
 
-        return build_plan(function, settings, profile)
+        return Built(build_plan(function, settings, profile))
 
 
-def build_apart(function: Function, settings: EngineSettings, profile: Profile) -> Any:
-    """As `build_here`, in a subprocess unless the build needs code that only this process has."""
+def build_apart(
+    function: Function, settings: EngineSettings, profile: Profile, gpu: int | None = None
+) -> Built:
+    """In a subprocess, unless the build needs code that only this process has. It may compile on `gpu`."""
     with background.sharing_the_gil():
         has_user_code = bool(extensions_digest(settings.pipeline))
     if has_user_code or not sys.executable or getattr(sys, "frozen", False):
@@ -50,10 +62,11 @@ def build_apart(function: Function, settings: EngineSettings, profile: Profile) 
             folder = Path(name)
             with background.sharing_the_gil(), collector_paused():
                 write_pieces(folder / "segment.pb", graph_def_pieces(_alone(function)))
-            (folder / "request").write_bytes(pickle.dumps((function.name, settings, profile)))
+            (folder / "request").write_bytes(pickle.dumps((function.name, settings, profile, gpu)))
             _run(folder)
             # NumPy asks for huge pages. Freeing as many bytes in small ones holds the GIL for 30 ms.
-            return np.fromfile(folder / "plan", np.uint8).data
+            plan, kernels = np.fromfile(folder / "plan", np.uint8).data, folder / "kernels"
+            return Built(plan, kernels.read_bytes() if kernels.exists() else None)
     except OSError:  # No room for the files, or no right to start a process.
         return build_here(function, settings, profile)
 
@@ -91,14 +104,26 @@ def main(name: str) -> None:
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
-    function, settings, profile = pickle.loads((folder / "request").read_bytes())
+    function, settings, profile, gpu = pickle.loads((folder / "request").read_bytes())
     try:
-        plan = build_here(formats.load(folder / "segment.pb").functions[function], settings, profile)
+        plan = build_here(formats.load(folder / "segment.pb").functions[function], settings, profile).plan
     except GraphpassError as error:
         (folder / "refusal").write_text(str(error), "utf-8")
         os._exit(_REFUSED)
     (folder / "plan").write_bytes(plan)
+    if gpu is not None and not tensorrt.plans_are_gpu_specific():
+        with contextlib.suppress(EngineError):  # If the GPU is full or exclusive, the server compiles.
+            (folder / "kernels").write_bytes(_compile(plan, gpu))
     os._exit(0)
+
+
+def _compile(plan: Any, gpu: int) -> bytes:
+    """Launches nothing, so the server keeps the GPU to itself."""
+    engine = Engine(plan, queue=Queue(gpu))
+    (profile,) = engine.profiles
+    with engine.queue.job() as scope:
+        engine.new_pool(scope, 0, tuple(each.opt for each in profile) if is_static(profile) else None)
+    return engine.compiled_kernels() or b""
 
 
 def _end_with_parent(folder: Path) -> None:

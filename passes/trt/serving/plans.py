@@ -1,6 +1,5 @@
 """Where the plans and kernels of one node come from: the model, the cache folder, or a build."""
 
-import contextlib
 import dataclasses
 import functools
 import json
@@ -17,6 +16,9 @@ from passes.trt.segmentation.digest import segment_digest
 from passes.trt.serving import background, builder, disk, keys
 from passes.trt.serving.backend import Executable
 from passes.trt.serving.services import Services
+
+# What must be spare for the builder process to compile on the GPU, with a CUDA context of its own.
+_BUILDER_DEVICE_BYTES = 2 << 30
 
 
 @dataclasses.dataclass(eq=False)
@@ -70,24 +72,31 @@ class PlanStore:
         """`is_serving` says that other calls may be running, which the build must not hold up."""
         if not isinstance(found := self.find(profile, settings), str):
             return found
-        build = builder.build_apart if is_serving and self._services.builds_apart else builder.build_here
-        needs_plan = getattr(self._services.backend, "needs_plans", True)
-        with contextlib.ExitStack() as stack:
-            # TensorRT builds for the current GPU, and a new process starts on the first.
-            if (device := self._device) is not None and device.ordinal and tensorrt.plans_are_gpu_specific():
-                build = builder.build_here
-                stack.enter_context(device)
-            plan = build(self._node.function, self._targeted(settings), profile) if needs_plan else b""
+        built = self._build(profile, settings, is_serving)
         if background.exiting.is_set() and is_serving:
             raise background.Cancelled
-        loaded = self._open(plan, profile, settings)
-        loaded.new_plan = plan
+        loaded = self._open(built.plan, profile, settings, built.kernels)
+        loaded.new_plan = built.plan
         if found:
             self._services.monitor.count("rebuilds")
             warnings.warn(
                 f"node {self._node.node.name!r}: rebuilt its engine: {found}", RuntimeWarning, stacklevel=2
             )
         return loaded
+
+    def _build(self, profile: Profile, settings: EngineSettings, is_serving: bool) -> builder.Built:
+        services, device = self._services, self._device
+        request = self._node.function, self._targeted(settings), profile
+        if not getattr(services.backend, "needs_plans", True):
+            return builder.Built(b"")
+        # TensorRT builds for the current GPU, and a new process starts on the first.
+        if device is not None and device.ordinal and tensorrt.plans_are_gpu_specific():
+            with device:
+                return builder.build_here(*request)
+        if not (is_serving and services.builds_apart):
+            return builder.build_here(*request)
+        has_room = services.memory.has_room(_BUILDER_DEVICE_BYTES)
+        return builder.build_apart(*request, services.device if has_room else None)
 
     def keep(self, loaded: Loaded) -> None:
         """Puts whatever is new in the cache folder."""
@@ -132,11 +141,15 @@ class PlanStore:
         if built != tensorrt.target_of(device):
             raise PlanError(f"its plan is for {built or 'Ampere and later'}, and this is {device.name}")
 
-    def _open(self, plan: Any, profile: Profile, settings: EngineSettings) -> Loaded:
+    def _open(
+        self, plan: Any, profile: Profile, settings: EngineSettings, new_kernels: bytes | None = None
+    ) -> Loaded:
         backend, cache = self._services.backend, self._services.disk
         name = keys.kernels_name(plan, backend.identity)
         kernels = (None if cache is None else cache.get(name)) or self._carried_kernels(name)
-        executable = backend.load(plan, kernels, dataclasses.replace(self._node, settings=settings), profile)
+        executable = backend.load(
+            plan, new_kernels or kernels, dataclasses.replace(self._node, settings=settings), profile
+        )
         return Loaded(executable, profile, settings, name, len(kernels or b""))
 
     def _carried_kernels(self, name: str) -> bytes | None:

@@ -10,7 +10,7 @@ from tests.trt.serving.models import scaled
 def quick_builds(monkeypatch):
     """Neither the interpreter nor the simulated GPU reads a plan."""
     monkeypatch.setattr(build, "compile_network", lambda network, settings, profile: repr(profile).encode())
-    monkeypatch.setattr(builder, "build_apart", builder.build_here)
+    monkeypatch.setattr(builder, "build_apart", lambda *request: builder.build_here(*request[:3]))
 
 
 @pytest.fixture

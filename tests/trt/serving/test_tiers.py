@@ -249,12 +249,12 @@ def test_another_process_builds_unless_the_user_has_registered_code(monkeypatch)
     (engine,), (unsupported,) = find_engines(chain("engine")), find_engines(chain("engine", op="Digamma"))
     request = engine.settings, static_profile(((2, 3),))
     monkeypatch.setattr(build, "compile_network", lambda *_: b"built here")
-    assert len(builder.build_apart(engine.function, *request)) > 1000
+    assert len(builder.build_apart(engine.function, *request, gpu=0).plan) > 1000
     with pytest.raises(GraphpassError, match="there is no converter"):
         builder.build_apart(unsupported.function, *request)
     mine = registry.Converter(lambda net, node, x: x, registry.FLOATS, registry.Arithmetic.PLAIN)
     monkeypatch.setitem(registry.converters(), "Digamma", mine)
-    assert builder.build_apart(unsupported.function, *request) == b"built here"
+    assert builder.build_apart(unsupported.function, *request).plan == b"built here"
 
 
 def test_exit_stops_a_build_and_removes_its_files(tmp_path):
