@@ -1,15 +1,15 @@
 """Functional While as a TensorRT loop.
 
-A loop that counts up to a size gets a trip count, reads lists through iterators and writes them as
-concatenated outputs, which is the form that TensorRT optimizes. Any other evaluates its condition on each
-trip and carries its lists whole.
+A loop that counts up to a size gets a trip count and reads lists through iterators, which is the form that
+TensorRT optimizes. Any other evaluates its condition on each trip. In both, a list that gets one element a
+trip is a concatenated output, and any other list is carried whole.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,9 +44,7 @@ class _Loop:
         self.invariants = {index for index, (before, after) in steps if after is before}
         self.counters = {index for index, (before, after) in steps if _adds_one(before, after)}
         self.count = self._trip_count()
-        self.trip_numbers = [
-            index for index in sorted(self.counters) if self.count is not None and _equals(initial[index], 0)
-        ]
+        self.trip_numbers = [index for index in sorted(self.counters) if _equals(initial[index], 0)]
         self.scans = {index for index, (before, after) in steps if self._is_scan(index, before, after)}
         self.carried = [index for index, _ in steps if index not in self.invariants | self.scans]
 
@@ -85,6 +83,8 @@ class _Loop:
         items, write = self.initial[index], after.node
         if not isinstance(items, TensorList) or items.stacked is not None or write.op != "TensorListSetItem":
             return False
+        if self.count is None and grows(write):
+            return False
         is_private = write.inputs[0] is before and _is_chain(self.body.results[index], before)
         is_private &= not self.condition.arguments[index].is_used
         positions = [self.body.arguments[each] for each in self.trip_numbers]
@@ -100,9 +100,9 @@ class _Loop:
         recurrences = {index: self._recurrence(loop, index) for index in self.carried}
         current = self._variables(loop, {index: state for index, (_, state) in recurrences.items()})
         if self.count is None:
-            limit = is_entered = truth(net, translate_function(net, self.condition, current)[0])
+            limit = is_entered = self._goes_on(current)
         else:
-            limit = self._count_tensor(self.count)
+            limit = self._scalar(self.count)
             counter = current[min(self.counters)]
             is_entered = counter < np.iinfo(counter.dtype).max
         kind = "WHILE" if self.count is None else "COUNT"
@@ -121,14 +121,23 @@ class _Loop:
             last = net.named(loop.add_loop_output(net.held(state), net.trt.LoopOutput.LAST_VALUE, 0))
             results[index] = _with_tensor(results[index], net.result(last, state.layout))
         for index in sorted(self.scans):
-            results[index] = self._concatenated(loop, limit, index, following[index])
+            results[index] = self._concatenated(loop, index, following[index], results[self.trip_numbers[0]])
         return results
+
+    def _goes_on(self, variables: Sequence[Operand]) -> Operand:
+        """The condition, but false at the end of a list, past which TensorFlow would refuse to write."""
+        net = self.net
+        holds = truth(net, translate_function(net, self.condition, variables)[0])
+        for length in dict.fromkeys(map(self._length, sorted(self.scans))):
+            trip = variables[self.trip_numbers[0]]
+            holds &= trip < net.cast(self._scalar(length), trip.dtype)
+        return holds
 
     def _resizes_a_variable(self) -> bool:
         """Whether a size that is unknown until run time keeps changing, like the length of a decoder's text.
 
-        TensorRT builds as if none did, and inference seldom proves it. So infer two trips from
-        made-up sizes: the first may only correct those that depend on others.
+        TensorRT builds as if none did, and inference seldom proves it. So infer two trips from made-up
+        sizes: the first may only correct those that depend on others.
         """
         tensors = {index: x for index, x in enumerate(self.initial) if not isinstance(x, TensorList)}
         if all(None not in x.shape for index, x in tensors.items() if index in self.carried):
@@ -186,27 +195,34 @@ class _Loop:
             elif index in self.scans:
                 x = row = TensorList(self.net, 1)
                 row.is_row = True
-            elif isinstance(x, TensorList) and x.stacked is not None:
+            elif isinstance(x, TensorList) and x.stacked is not None and self.count is not None:
                 x = items = x.holding(x.stacked)
                 items.loop, items.trip_numbers = loop, [states[each] for each in self.trip_numbers]
             variables.append(x)
         return variables
 
-    def _count_tensor(self, count: Size) -> Operand:
+    def _scalar(self, count: Size) -> Operand:
         return self.net.cast(self.net.reshape(self.net.vector([count]), []), np.int32)
 
-    def _concatenated(self, loop: Any, count: Operand, index: int, written: Operand) -> Operand:
-        net, items = self.net, self.initial[index]
-        assert isinstance(items, TensorList) and self.count is not None
+    def _concatenated(self, loop: Any, index: int, written: Operand, trips: Operand) -> Operand:
+        net, length = self.net, self._length(index)
+        capacity = length if self.count is None else self.count
         element = net.tensor(net.squeeze(_tensor_of(written), [0]))
         layer = net.named(loop.add_loop_output(element, net.trt.LoopOutput.CONCATENATE, 0))
-        layer.set_input(1, net.tensor(count))
-        length = items.length
-        if grows(_source(self.body.results[index]).node):
+        layer.set_input(1, net.tensor(self._scalar(capacity)))
+        stacked = net.result(layer)
+        if self.count is None:
+            # TensorRT leaves the rows that no trip wrote undefined.
+            is_written = net.expand_dims(net.iota(length, trips.dtype) < trips, range(1, stacked.rank))
+            stacked = net.where(is_written, stacked, 0)
+        elif grows(_source(self.body.results[index]).node):
             length = net.maximum(length, self.count)
-        if isinstance(self.count, int) and isinstance(length, int):
-            require(self.count <= length, "it writes past the end of a list")
-        return TensorList(net, self.count, net.result(layer)).resized(length)
+        if isinstance(capacity, int) and isinstance(length, int):
+            require(capacity <= length, "it writes past the end of a list")
+        return TensorList(net, capacity, stacked).resized(length)
+
+    def _length(self, index: int) -> Size:
+        return cast(TensorList, self.initial[index]).length
 
 
 def _tensor_of(x: Operand) -> Operand:

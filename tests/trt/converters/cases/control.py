@@ -92,6 +92,22 @@ def partly_written(d, op):
     return tf.while_loop(lambda i, _: i < 3, step, [0, tf.TensorArray(tf.float32, 5)])[1].stack()
 
 
+@cases("TensorListStack", count=4)
+def until_the_longest_sequence_ends(d, op):
+    """As `dynamic_rnn` with `sequence_length`."""
+    x = d.tensor([d.size(3), d.size(), 2])
+    longest = d.fed([np.int32(n) for n in d.cycle([2], [3, 1], [3], [1, 0])])
+    rows, outputs = (tf.TensorArray(tf.float32, tf.shape(x)[0]) for _ in range(2))
+    rows = rows.unstack(x)
+
+    def step(i, total, outputs):
+        total = total * 0.5 + rows.read(i)
+        return i + 1, total, outputs.write(i, total)
+
+    _, total, outputs = tf.while_loop(lambda i, *_: i < tf.maximum(longest, 1), step, [0, x[0], outputs])
+    return outputs.stack(), total
+
+
 @cases("TensorListSetItem", count=2)
 def growing_by_one_each_trip(d, op):
     x = d.tensor([d.size(2), 2])
@@ -139,6 +155,18 @@ def starting_from_constants(d, op):
         lambda: tf.while_loop(lambda y: y[0, 0] < 30, lambda y: [total(y)], [x]),
         lambda: tf.cond(x[0, 0] > 0, lambda: tf.map_fn(tf.tanh, x) if d.number < 3 else total(x), lambda: x),
     )()
+
+
+@cases("StatelessWhile", count=2)
+def never_stopping_early(d, op):
+    """As the beam search of transformers does with `early_stopping=False`."""
+    x = d.tensor([d.size(), 2])
+
+    def step(i, y):
+        is_full = tf.broadcast_to(tf.reduce_all(y > 0, 1, keepdims=True), tf.shape(y)) & False
+        return i + 1, y * 2 + tf.cast(is_full | (y > 1), tf.float32) + tf.cast((y > 2) | True, tf.float32)
+
+    return tf.while_loop(lambda i, y: (i < 3) & (y[0, 0] < 99), step, [0, x])[1]
 
 
 def _endless():
