@@ -1,6 +1,7 @@
 """Comparisons, truth values and choices."""
 
 from passes.ir import DType, Node
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.registry import ANY_TYPE, BYTES, NUMBERS, converter, require
@@ -34,7 +35,13 @@ def approximately_equal(net: Net, node: Node, a: Operand, b: Operand) -> Operand
 
 @converter("LogicalAnd", "LogicalOr", dtypes=[DType.BOOL])
 def connective(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
-    return a & b if node.op == "LogicalAnd" else a | b
+    is_or = node.op == "LogicalOr"
+    for x, other in ((a, b), (b, a)):
+        decides = other.array is not None and other.rank == 0 and other.array.item() == is_or
+        if decides and workarounds.CONSTANT_CONNECTIVE.applies:
+            # The same constant, in a form that TensorRT does not fold.
+            return net.cast(x, "int32") > (-1 if is_or else 1)
+    return a | b if is_or else a & b
 
 
 @converter("LogicalNot", dtypes=[DType.BOOL])

@@ -11,12 +11,14 @@ from numpy.typing import DTypeLike
 from bindings import tensorrt
 from passes.ir import DType
 from passes.trt.network import workarounds
+from passes.trt.network.fused_reads import FusedReads
 from passes.trt.network.layers import Layers
 from passes.trt.network.operand import Layout, Operand, Size, Term, natural
 from passes.trt.network.registry import BYTES, Unsupported, require
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
+_REDUCING = frozenset({"normalization", "normalization_v2", "reduce", "topk"})
 _EXACT: dict[str, np.ufunc] = {
     "SUM": np.add,
     "SUB": np.subtract,
@@ -41,6 +43,17 @@ class Net(Layers):
         self.precision = precision
         # The type in which the node being converted computes what TensorFlow has as float32.
         self.float_type: np.dtype[Any] = np.dtype(np.float32)
+        self._fused_reads = FusedReads()
+
+    def add(self, kind: str, *arguments: Any, inputs: Any = None, **settings: Any) -> Any:
+        if kind in _REDUCING and not self.is_trial and workarounds.TWO_READS.applies:
+            for reader, index in self._fused_reads.second_reads(arguments[0]):
+                x = self.wrap(reader.get_input(index))
+                axis = next(axis for axis, size in enumerate(x.shape) if size != 1)
+                reader.set_input(index, self.held(self.copied(x, axis)))
+        layer = super().add(kind, *arguments, inputs=inputs, **settings)
+        self._fused_reads.note_layer(kind, layer)
+        return layer
 
     # Element by element
 
@@ -285,8 +298,9 @@ class Net(Layers):
 
     def copied(self, x: Operand, axis: int) -> Operand:
         """A copy that TensorRT fuses nothing across: a gather of one element too many along the axis."""
-        size = x.static_size(axis, "the number of channels")
-        indices = self.tensor(self.constant(np.arange(size + 1) % size, np.int32))
+        size = self.size(x, axis)
+        positions = self.iota(size + 1, np.int64)
+        indices = self.tensor(self.cast(positions * self.cast(positions < size, np.int64), np.int32))
         wider = self.result(self.add("gather", self.held(x), indices, x.position(axis)), x.layout)
         return self.slice_axis(wider, axis, 0, size)
 

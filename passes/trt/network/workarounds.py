@@ -40,6 +40,10 @@ FUSED_CLIP = Fault(_RTX_1_4)
 CONVOLUTION_IN_PLACE = Fault(_RTX_1_4)
 # A reduction across rows of 2 to 7 elements is wrong if earlier work along each row is fused into it.
 SHORT_ROWS = Fault(_RTX_1_4)
+# A reduction is wrong if the work fused into it reads one computed tensor at two places, as IoU does.
+TWO_READS = Fault(_RTX_1_4)
+# A loop loses its updates if it concatenates a variable along an axis of unknown size and cuts it back.
+SLIDING_VARIABLE = Fault(_RTX_1_4)
 # A transposed convolution that is 3-D, or whose stride exceeds its filter, is wrong or does not load.
 TRANSPOSED_CONVOLUTION = Fault(_RTX_1_4)
 # A cast from an integer to float32 and back is dropped, and its rounding with it.
@@ -59,6 +63,8 @@ BFLOAT16_CONVOLUTION = Fault(_RTX_1_4)
 CAST_IN_LOOP = Fault(_RTX_1_4)
 # A matrix product that is fused with a cast to an integer type does not load.
 PRODUCT_TO_INTEGER = Fault(_RTX_1_4)
+# A loop with `x & False` or `x | True`, as in the beam search of transformers, does not build.
+CONSTANT_CONNECTIVE = Fault(_RTX_1_4)
 # Nested conditionals on tensors of unknown size do not build.
 NESTED_CONDITIONALS = Fault(_RTX_1_4)
 
