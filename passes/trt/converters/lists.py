@@ -27,8 +27,9 @@ class TensorList(Operand):
         self.stacked = stacked
         # The shape that the graph declares for an element.
         self.declared = declared
-        # Within a counted loop that does not change it: that loop, and the operands that count its trips.
+        # In a counted loop that does not change it: that loop, the rows to iterate over, and its counters.
         self.loop: Any = None
+        self.rows: Operand | None = None
         self.trip_numbers: Sequence[Operand] = ()
         # Whether it stands for the one element that a trip of a counted loop writes.
         self.is_row = False
@@ -97,8 +98,8 @@ def stack(net: Net, node: Node, items: TensorList, element_shape: Operand) -> Op
 @converter("TensorListGetItem", "TensorListGather", arithmetic=Arithmetic.NONE)
 def read(net: Net, node: Node, items: TensorList, index: Operand, element_shape: Operand) -> Operand:
     stacked = items.contents(node.output.dtype)
-    if index in items.trip_numbers:
-        return _iterate(net, items.loop, stacked)
+    if items.rows is not None and index in items.trip_numbers:
+        return _iterate(net, items.loop, items.rows)
     require_in_range(index, stacked.shape[:1])
     return net.take(stacked, index, 0)
 

@@ -1,8 +1,8 @@
 """Functional While as a TensorRT loop.
 
 A loop that counts up to a size gets a trip count and reads lists through iterators, which is the form that
-TensorRT optimizes. Any other evaluates its condition on each trip. In both, a list that gets one element a
-trip is a concatenated output, and any other list is carried whole.
+TensorRT optimizes. Any other evaluates its condition on each trip, which waits for the GPU. In both, a list
+that gets one element a trip is a concatenated output, and any other list is carried whole.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from passes.ops import infer_shapes, traits
 from passes.trt.converters.branches import only_if, truth
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList, grows
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import INTEGERS, Unsupported, converter, require
@@ -43,15 +44,22 @@ class _Loop:
         steps = list(enumerate(zip(self.body.arguments, map(_source, self.body.results), strict=True)))
         self.invariants = {index for index, (before, after) in steps if after is before}
         self.counters = {index for index, (before, after) in steps if _adds_one(before, after)}
-        self.count = self._trip_count()
+        bounds = self._bounds()
+        self.count = self._trip_count(bounds)
         self.trip_numbers = [index for index in sorted(self.counters) if _equals(initial[index], 0)]
         self.scans = {index for index, (before, after) in steps if self._is_scan(index, before, after)}
+        # Where data says how far a list is filled, as in dynamic_rnn with sequence_length, the loop makes a
+        # trip for every element, and the spare ones change nothing. That is far faster than waiting.
+        self.idles = bool(bounds and self.count is None and self.scans)
+        self.idles &= not any(node.callees for node in self.body)
+        if self.idles:
+            self.count = functools.reduce(net.minimum, map(self._length, sorted(self.scans)))
         self.carried = [index for index, _ in steps if index not in self.invariants | self.scans]
 
-    def _trip_count(self) -> Size | None:
-        """Known before the loop if its condition is only that counters are below sizes."""
+    def _bounds(self) -> list[tuple[Operand, Operand]]:
+        """Where each counter starts and ends, if the condition is only that counters are below invariants."""
         positions = {value: index for index, value in enumerate(self.condition.arguments)}
-        counts: list[Size] = []
+        bounds = []
         pending = [self.condition.results[0]]
         while pending:
             test = _source(pending.pop()).node
@@ -61,22 +69,26 @@ class _Loop:
             if (known := test.output.constant) is not None and known.shape == () and known:
                 continue
             if test.op != "Less":
-                return None
+                return []
             counter, bound = map(_source, test.inputs)
             if positions.get(counter) not in self.counters:
-                return None
+                return []
             if bound.constant is not None:
                 limit = self.net.constant(bound.constant)
             elif positions.get(bound) in self.invariants:
                 limit = self.initial[positions[bound]]
             else:
-                return None
-            ends = (limit, self.initial[positions[counter]])
-            if not all(x.is_size and x.rank == 0 for x in ends):
-                return None
-            (last,), (first,) = (self.net.as_sizes(x, "the trip count") for x in ends)
-            counts.append(last - first)
-        return self.net.maximum(functools.reduce(self.net.minimum, counts), 0) if counts else None
+                return []
+            bounds.append((self.initial[positions[counter]], limit))
+        return bounds
+
+    def _trip_count(self, bounds: Sequence[tuple[Operand, Operand]]) -> Size | None:
+        """Known before the loop if all its bounds follow from shapes."""
+        net = self.net
+        if not bounds or not all(x.is_size and x.rank == 0 for ends in bounds for x in ends):
+            return None
+        sizes = [[net.as_sizes(x, "the trip count")[0] for x in ends] for ends in bounds]
+        return net.maximum(functools.reduce(net.minimum, (last - first for first, last in sizes)), 0)
 
     def _is_scan(self, index: int, before: Value, after: Value) -> bool:
         """Whether it is an empty list that only gets element i written, on trip i."""
@@ -95,6 +107,9 @@ class _Loop:
         if self.count == 0:
             return results
         require(not self._resizes_a_variable(), _UNSTEADY)
+        # A trial does not know the shapes that the engine will be built for.
+        is_safe = net.is_trial or not (workarounds.SLIDING_VARIABLE.applies and self._extends_unknown_size())
+        require(is_safe, "it concatenates a loop variable along an axis of unknown size")
         self._fill_empty_lists()
         loop = net.network.definition.add_loop()
         recurrences = {index: self._recurrence(loop, index) for index in self.carried}
@@ -110,12 +125,14 @@ class _Loop:
         with only_if(net, is_entered):
             following = translate_function(net, self.body, current)
 
+        is_due = truth(net, translate_function(net, self.condition, current)[0]) if self.idles else None
         for index, (layer, state) in recurrences.items():
             value = net.cast(_tensor_of(following[index]), state.dtype)
             is_steady = value.rank == state.rank and all(
                 before in (None, after) for before, after in zip(state.shape, value.shape)
             )
             require(is_steady, _UNSTEADY)
+            value = value if is_due is None else net.where(is_due, value, state)
             layer.set_input(1, net.tensor(value, state.layout))
         for index, (_, state) in recurrences.items():
             last = net.named(loop.add_loop_output(net.held(state), net.trt.LoopOutput.LAST_VALUE, 0))
@@ -165,6 +182,22 @@ class _Loop:
                 return False
         return True
 
+    def _extends_unknown_size(self) -> bool:
+        """Whether the body concatenates along an axis that has an unknown size of a carried variable."""
+        infer_shapes(self.body)
+        unknown = {
+            size
+            for index in self.carried
+            for size, given in zip(self.body.arguments[index].shape or (), self.initial[index].shape)
+            if given is None and not isinstance(size, int)
+        }
+        return any(
+            part.shape and part.shape[axis.item()] in unknown
+            for node in self.body.find("ConcatV2")
+            if (axis := node.inputs[-1].constant) is not None
+            for part in node.inputs[:-1]
+        )
+
     def _fill_empty_lists(self) -> None:
         """A carried list needs contents. A first trip, of which only shapes are used, shows theirs."""
         lists = {index: x for index in self.carried if isinstance(x := self.initial[index], TensorList)}
@@ -197,6 +230,8 @@ class _Loop:
                 row.is_row = True
             elif isinstance(x, TensorList) and x.stacked is not None and self.count is not None:
                 x = items = x.holding(x.stacked)
+                # An iterator must have a row for every trip.
+                items.rows = x.resized(self.count).stacked if self.idles else x.stacked
                 items.loop, items.trip_numbers = loop, [states[each] for each in self.trip_numbers]
             variables.append(x)
         return variables
@@ -211,9 +246,9 @@ class _Loop:
         layer = net.named(loop.add_loop_output(element, net.trt.LoopOutput.CONCATENATE, 0))
         layer.set_input(1, net.tensor(self._scalar(capacity)))
         stacked = net.result(layer)
-        if self.count is None:
-            # TensorRT leaves the rows that no trip wrote undefined.
-            is_written = net.expand_dims(net.iota(length, trips.dtype) < trips, range(1, stacked.rank))
+        if self.count is None or self.idles:
+            # The later rows are undefined, or come from idle trips.
+            is_written = net.expand_dims(net.iota(capacity, trips.dtype) < trips, range(1, stacked.rank))
             stacked = net.where(is_written, stacked, 0)
         elif grows(_source(self.body.results[index]).node):
             length = net.maximum(length, self.count)

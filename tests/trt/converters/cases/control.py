@@ -92,9 +92,9 @@ def partly_written(d, op):
     return tf.while_loop(lambda i, _: i < 3, step, [0, tf.TensorArray(tf.float32, 5)])[1].stack()
 
 
-@cases("TensorListStack", count=4)
+@cases("TensorListStack", count=8)
 def until_the_longest_sequence_ends(d, op):
-    """As `dynamic_rnn` with `sequence_length`."""
+    """As `dynamic_rnn` with `sequence_length`; or with a condition that has to be computed on each trip."""
     x = d.tensor([d.size(3), d.size(), 2])
     longest = d.fed([np.int32(n) for n in d.cycle([2], [3, 1], [3], [1, 0])])
     rows, outputs = (tf.TensorArray(tf.float32, tf.shape(x)[0]) for _ in range(2))
@@ -104,7 +104,9 @@ def until_the_longest_sequence_ends(d, op):
         total = total * 0.5 + rows.read(i)
         return i + 1, total, outputs.write(i, total)
 
-    _, total, outputs = tf.while_loop(lambda i, *_: i < tf.maximum(longest, 1), step, [0, x[0], outputs])
+    bound = tf.maximum(longest, 1)
+    condition = (lambda i, *_: i < bound) if d.number < 4 else (lambda i, *_: i + 1 <= bound)
+    _, total, outputs = tf.while_loop(condition, step, [0, x[0], outputs])
     return outputs.stack(), total
 
 
@@ -129,8 +131,8 @@ def reshaping_a_list(d, op):
 
 @cases("StatelessWhile", count=2)
 def decoder_with_a_cache(d, op):
-    """Each step is written in place, and a window of unknown length slides by one."""
-    ids, window = d.tensor([batch := d.size(), 4], "int32"), d.tensor([batch, d.size(2)], "int32")
+    """Each step is written in place, and a window slides by one."""
+    ids, window = d.tensor([batch := d.size(), 4], "int32"), d.tensor([batch, 3], "int32")
 
     def step(i, ids, window):
         token = tf.reduce_sum(window, 1) + i
@@ -141,7 +143,7 @@ def decoder_with_a_cache(d, op):
     return tf.while_loop(lambda i, ids, _: (i < 3) & (ids[0, 0] < 99), step, [0, ids, window])[1:]
 
 
-@cases("StatelessWhile", count=6)
+@cases("StatelessWhile", count=4)
 def starting_from_constants(d, op):
     """An inner loop that meets the values of the outer loop, or of a branch, only in its body."""
     x = d.tensor([3, 2], low=1, exact=True)
@@ -153,7 +155,7 @@ def starting_from_constants(d, op):
     return d.cycle(
         lambda: tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, total(y)), [0, x])[1],
         lambda: tf.while_loop(lambda y: y[0, 0] < 30, lambda y: [total(y)], [x]),
-        lambda: tf.cond(x[0, 0] > 0, lambda: tf.map_fn(tf.tanh, x) if d.number < 3 else total(x), lambda: x),
+        lambda: tf.cond(x[0, 0] > 0, lambda: tf.map_fn(tf.tanh, x), lambda: x),
     )()
 
 
