@@ -12,12 +12,16 @@ import numpy as np
 
 from passes.core._algebra.affine import BATCH_NORMS
 from passes.core._algebra.facts import axes_of, is_private
+from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Array, DType, Model, Node, Value
-from passes.ir.semantics import BARRIER
+from passes.ir.semantics import BARRIER, CASE, IF, SWITCH
+from passes.ir.shape import element_count
 from passes.manager import Builder, Const, Context, Either, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
+from passes.ops.sizes import known_array
 
 _ADD = traits.ADD
+_SUMS = (*_ADD, "AddN")
 _MEAN = Op("Mean", "x", Const("axes"), name="mean", keep_dims=True)
 _CENTERED = Op("Sub", "_", _MEAN, name="centered")
 # The constants of GELU and hard swish, and how far from them the remapper still takes a constant for one.
@@ -87,14 +91,14 @@ def block_keras_layer_norm(
     return _separate(scaled, unit.output)
 
 
-@rule(Op("Maximum", Op("Mul|RealDiv", "x", Const("factor"), name="scaled"), "y"))
-def block_leaky_relu(build: Builder, x: Value, factor: Array, scaled: Node, y: Value) -> Outcome:
+@rule(Op("Maximum", Op("Mul|RealDiv", "x", "slope", name="scaled"), "y"))
+def block_leaky_relu(build: Builder, x: Value, slope: Value, scaled: Node, y: Value) -> Outcome:
     """`max(x * a, x)` is no LeakyRelu if `a` exceeds 1, and the fused op reads its node's first output."""
-    if x.node is not y.node or factor.size != 1 or not x.dtype.is_floating:
+    if x.node is not y.node or (factor := _single_number(slope)) is None:
         return None
-    slope = _as_factor(scaled, factor)
-    is_right = slope <= 1 and not (x.index or y.index or factor.ndim > (x.rank or 0) or _any_fetched(scaled))
-    return None if slope < 0 or is_right else _separate(build.node, scaled.output)
+    number = _as_factor(scaled, factor)
+    is_right = number <= 1 and not (x.index or y.index or factor.ndim > (x.rank or 0) or _any_fetched(scaled))
+    return None if number < 0 or is_right else _separate(build.node, scaled.output)
 
 
 @rule(Op("Mul", "x", Either(Op("Sigmoid", "x", name="gate"), Op("Tanh", Op("Softplus", "x"), name="gate"))))
@@ -122,10 +126,10 @@ def block_inexact_activation(build: Builder, x: Value) -> Outcome:
     after = _arithmetic_around(node, lambda each: each.output.users)
     beside = [value.node for each in after for value in each.inputs if value.node.op in _ARITHMETIC]
     constants = [
-        _as_factor(each, value.tensor.array)
+        _as_factor(each, array)
         for each in (*before, *after, *beside)
         for value in each.inputs
-        if value.tensor is not None and value.tensor.size == 1 and value.dtype.is_floating
+        if (array := _single_number(value)) is not None
     ]
     precision = max(1e-5, float(np.finfo(x.dtype.numpy).eps) if x.dtype.numpy.kind == "f" else 2**-7)
     is_near_miss = any(
@@ -145,6 +149,11 @@ def _arithmetic_around(start: Node, neighbours: Callable[[Node], Iterable[Node]]
     return found
 
 
+def _single_number(value: Value) -> Array | None:
+    """Also from outside a TensorFlow 1 loop, since Grappler moves constants in."""
+    return known_array(value) if value.dtype.is_floating and element_count(value.shape) == 1 else None
+
+
 def _as_factor(node: Node, constant: Array) -> float:
     """Grappler turns a division by a constant into a product."""
     number = float(constant.item())
@@ -153,7 +162,12 @@ def _as_factor(node: Node, constant: Array) -> float:
 
 _SCALED_PRODUCT = Either(
     Op("Mul", Op("BatchMatMulV2", name="product"), "_", name="scaled"),
-    Op("BatchMatMulV2", Op("Mul|RealDiv", "_", Const(), name="scaled"), "_", name="product"),
+    Op(
+        "BatchMatMulV2",
+        Op("Mul|RealDiv", "_", Either(Const(), Op("Enter")), name="scaled"),
+        "_",
+        name="product",
+    ),
 )
 
 
@@ -199,7 +213,30 @@ def block_padded_convolution(build: Builder, pad: Node, margins: Value) -> Outco
     return None if is_right else _separate(node, pad.output)
 
 
+@rule(_SUMS)
+def block_doubling_after_switch(build: Builder) -> Outcome:
+    """Grappler makes `2 * x` of `x + x`, with a 2 that is live on the Switch's first side only."""
+    x, *others = build.node.inputs
+    is_doubling = x.node.op in SWITCH and x.index > 0 and set(others) == {x}
+    return _separate(build.node, x) if is_doubling else None
+
+
+@rule(IF | CASE)
+def block_doubling_in_branch(build: Builder) -> Outcome:
+    """Each operand becomes a Switch once TensorFlow inlines the branches."""
+    found = []
+    for function in functions_run_by(build.node) or ():
+        operands = dict(zip(function.arguments, arguments_of(build.node)))
+        for node in function.find(*_SUMS):
+            passed = {operands.get(value) for value in node.inputs}
+            if len(node.inputs) > 1 and len(passed) == 1 and None not in passed:
+                found.append(_separate(node, node.inputs[0]))
+    return bool(found)
+
+
 _RULES = (
+    block_doubling_after_switch,
+    block_doubling_in_branch,
     block_padded_convolution,
     block_normalization,
     block_keras_layer_norm,
@@ -213,12 +250,13 @@ _RULES = (
 
 @register_pass("block-faulty-fusions")
 def block_faulty_fusions(model: Model, context: Context) -> None:
-    """Keep TensorFlow's own optimizer from the fusions that change results when oneDNN is on.
+    """Keep TensorFlow's own optimizer from the rewrites that change results, most of them with oneDNN.
 
     Its remapper gives every layer normalization an epsilon of 0.001, takes constants within 0.01 for
-    those of GELU, reads the wrong output of a Split, and deletes fetched nodes. Other passes can expose a
-    graph to these faults. This one counts a normalization's axes from the end, and elsewhere puts a
-    Snapshot into the pattern. Results stay the same, and engines still fuse these patterns.
+    those of GELU, reads the wrong output of a Split, and deletes fetched nodes. Its arithmetic optimizer
+    leaves `x + x` dead in a branch or a loop. Other passes can expose a graph to these faults. This one
+    counts a normalization's axes from the end, and elsewhere puts a Snapshot into the pattern. Results
+    stay the same, and engines still fuse these patterns.
 
     Example: the `Mean(x, [2])` of a layer normalization becomes `Mean(x, [-1])`.
     """

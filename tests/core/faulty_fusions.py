@@ -15,6 +15,7 @@ from bindings.tensorflow import default_session, import_graph
 from passes.formats import graph_def_bytes
 from passes.verify.tolerance import difference
 from tests.core.rule_tables import numbers, trace
+from tests.graphs import v1_control_flow
 
 INPUTS = {
     "rows": numbers(4, 6),
@@ -76,8 +77,18 @@ def gated(x, gate):
 
 def padded(x, channels, padding):
     spatial = x.shape.rank - 2
-    x = tf.pad(x, [[0, 0], *[[2, 1]] * spatial, channels])
+    # oneDNN fuses a Pad even with Grappler off, so something has to keep the original right.
+    x = tf.stop_gradient(tf.pad(x, [[0, 0], *[[2, 1]] * spatial, channels]))
     return tf.nn.bias_add(tf.nn.convolution(x, numbers(*[3] * spatial, 6, 2), padding=padding), numbers(2))
+
+
+def doubled_in_a_loop(x):
+    with v1_control_flow():
+        return tf.while_loop(lambda y: tf.reduce_max(y) < 9, lambda y: [y + y], [x])[0]
+
+
+def sum_in_a_branch(x, y):
+    return tf.cond(tf.reduce_max(x) > 0, lambda: x + y, lambda: -x)
 
 
 def scores(x, mask):
@@ -103,8 +114,11 @@ FAULTY = [
     ("block_scaled_elu", lambda rows: tf.nn.elu(dense(rows + tf.abs(rows)) * rows + rows)),
     ("block_padded_convolution", lambda image: padded(image[..., :5], [0, 1], "VALID")),
     ("block_padded_convolution", lambda image: padded(image[:, None], [0, 0], "SAME")),
+    ("block_doubling_after_switch", lambda rows: doubled_in_a_loop(rows)),
+    ("block_doubling_in_branch", lambda rows: sum_in_a_branch(rows, tf.stop_gradient(rows))),
 ]
 SOUND = [
+    ("sum in a branch", lambda rows: sum_in_a_branch(rows, tf.abs(rows))),
     ("padded", lambda image: padded(image, [0, 0], "VALID")),
     ("axes from the end", lambda tokens: normalized(tokens, [-1], [6])),
     ("last axis", lambda tokens: as_batch_norm(tokens, [6])),

@@ -69,6 +69,14 @@ _register_loop("Enter Exit NextIteration LoopCond Switch Merge", is_functional=F
 _register_loop("While StatelessWhile", is_functional=True)
 
 
+@motif("If Switch", nests=True)
+def sum_of_copies(draft: Draft, x: Operand) -> Operand:
+    """Two operands of a branch that turn out to be one."""
+    copy = tf.stop_gradient(x)
+    with _control_flow(draft, is_functional=draft.chance()):
+        return _shaped_like(tf.cond(_predicate(draft), lambda: x + copy, lambda: _branch(draft, x)), x)
+
+
 @motif("Case StatelessCase", nests=True)
 def case(draft: Draft, x: Operand) -> Operand:
     with _control_flow(draft, is_functional=True):
