@@ -36,6 +36,7 @@ class PluginNode:
         scalars = node.inputs[plugin.tensors :][: plugin.scalars] if isinstance(plugin, BuiltIn) else ()
         # Reading a constant back from the GPU would wait for the engine before it.
         self._constants = [known_array(value) for value in scalars]
+        self._unavailable = ""
         self._prepared: dict[Hashable, tuple[Trace, Launch]] = {}
 
     def on_host(self, inputs: Sequence[Array]) -> list[Array]:
@@ -187,13 +188,16 @@ class PluginNode:
             loaded.launch(scope.stream.handle, grid, block, shared_bytes, arguments)
 
     def _load(self, device: cuda.Device, kernel: Kernel) -> nvrtc.Kernel:
+        if self._unavailable:  # Failing to compile again would slow every call.
+            raise Unsupported(self._unavailable)
         try:
             return _loaded(device, kernel.source, kernel.name)
         except (nvrtc.CompileError, MissingExtraError) as error:
             if isinstance(
                 self.plugin, BuiltIn
             ):  # Nobody asked for it, so the op can run as it otherwise would.
-                raise Unsupported(f"its built-in kernel is not available: {error}") from error
+                self._unavailable = f"its built-in kernel is not available: {error}"
+                raise Unsupported(self._unavailable) from error
             if isinstance(error, MissingExtraError):
                 raise
             raise self._error(f"its kernel does not compile:\n{error}") from error

@@ -20,10 +20,10 @@ _CALLS = {
 }
 
 
-def enqueue(monkeypatch, call):
+def enqueue(monkeypatch, served, inputs):
     simulated.install(monkeypatch)
     with Queue().job() as scope:
-        return call.served().enqueue(scope, [scope.to_device(x) for x in call.inputs], ())
+        return served.enqueue(scope, [scope.to_device(x) for x in inputs], ())
 
 
 @pytest.mark.parametrize("name", _CALLS)
@@ -39,14 +39,22 @@ def test_arguments_have_the_types_that_the_source_declares(monkeypatch, name):
             launched.append([each.dtype for each in arguments] == declared)
 
     monkeypatch.setattr(launch, "_loaded", Recorded)
-    enqueue(monkeypatch, _CALLS[name](np.random.default_rng(0)))
+    call = _CALLS[name](np.random.default_rng(0))
+    enqueue(monkeypatch, call.served(), call.inputs)
     assert launched and all(launched)
 
 
-def test_without_nvrtc_the_node_falls_back(monkeypatch):
-    def missing(*arguments):
+def test_without_nvrtc_the_node_falls_back_and_does_not_try_again(monkeypatch):
+    attempts = []
+
+    def missing(source, capability):
+        attempts.append(source)
         raise MissingExtraError("Compiling a CUDA kernel needs NVRTC")
 
     monkeypatch.setattr(nvrtc, "compile_source", missing)
-    with pytest.raises(plugins.Unsupported, match="needs NVRTC"):
-        enqueue(monkeypatch, _CALLS["combined"](np.random.default_rng(0)))
+    call = _CALLS["combined"](np.random.default_rng(0))
+    served = call.served()
+    for _ in range(2):
+        with pytest.raises(plugins.Unsupported, match="needs NVRTC"):
+            enqueue(monkeypatch, served, call.inputs)
+    assert len(attempts) == 1
