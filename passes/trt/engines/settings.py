@@ -32,9 +32,17 @@ class EngineSettings:
     pipeline: str = "engine"
     # The GPUs that the plans run on, as `bindings.tensorrt.target_of` names them.
     target: str = ""
+    # Input shapes for which `tune` found faster fusions than `pipeline`, each with their text.
+    tuned: tuple[tuple[tuple[Dims, ...], str], ...] = ()
+
+    def pipeline_for(self, profile: Profile | None) -> str:
+        """The text of the fusions for a plan. Tuned text applies only to a static plan of its shapes."""
+        if profile is None or any(low != high for low, _, high in profile):
+            return self.pipeline
+        return dict(self.tuned).get(tuple(low for low, _, _ in profile), self.pipeline)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {key: value for key, value in dataclasses.asdict(self).items() if key != "tuned" or value}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> EngineSettings:
@@ -49,4 +57,8 @@ class EngineSettings:
             ranges=tuple((str(name), float(limit)) for name, limit in fields["ranges"]),
             pipeline=str(fields.get("pipeline", cls.pipeline)),
             target=str(fields.get("target", "")),
+            tuned=tuple(
+                (tuple(tuple(map(int, shape)) for shape in shapes), str(text))
+                for shapes, text in fields.get("tuned", ())
+            ),
         )
