@@ -6,6 +6,7 @@ are compiled there too, since that takes every core for seconds and cannot be in
 """
 
 import contextlib
+import math
 import os
 import pickle
 import shutil
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,9 +52,16 @@ def build_here(function: Function, settings: EngineSettings, profile: Profile) -
 
 
 def build_apart(
-    function: Function, settings: EngineSettings, profile: Profile, gpu: int | None = None
+    function: Function,
+    settings: EngineSettings,
+    profile: Profile,
+    gpu: int | None = None,
+    deadline: float = math.inf,
 ) -> Built:
-    """In a subprocess, unless the build needs code that only this process has. It may compile on `gpu`."""
+    """In a subprocess, unless the build needs code that only this process has. It may compile on `gpu`.
+
+    The subprocess is stopped once `time.monotonic()` passes `deadline`.
+    """
     with background.sharing_the_gil():
         has_user_code = bool(extensions_digest(settings.pipeline))
     if has_user_code or not sys.executable or getattr(sys, "frozen", False):
@@ -63,7 +72,7 @@ def build_apart(
             with background.sharing_the_gil(), collector_paused():
                 write_pieces(folder / "segment.pb", graph_def_pieces(_alone(function)))
             (folder / "request").write_bytes(pickle.dumps((function.name, settings, profile, gpu)))
-            _run(folder)
+            _run(folder, deadline)
             # NumPy asks for huge pages. Freeing as many bytes in small ones holds the GIL for 30 ms.
             plan, kernels = np.fromfile(folder / "plan", np.uint8).data, folder / "kernels"
             return Built(plan, kernels.read_bytes() if kernels.exists() else None)
@@ -79,7 +88,7 @@ def _alone(function: Function) -> Model:
     return model
 
 
-def _run(folder: Path) -> None:
+def _run(folder: Path, deadline: float) -> None:
     command = [sys.executable, "-c", _START, str(folder), *map(str, sys.path)]
     # Its own session keeps Ctrl-C from it. It ends when its standard input does.
     with (
@@ -92,6 +101,9 @@ def _run(folder: Path) -> None:
             if background.exiting.wait(_POLL_SECONDS):
                 process.kill()
                 raise background.Cancelled
+            if time.monotonic() > deadline:
+                process.kill()
+                raise GraphpassError("the build ran out of time")
     if process.returncode == _REFUSED:
         raise GraphpassError((folder / "refusal").read_text("utf-8"))
     if process.returncode:

@@ -125,7 +125,7 @@ def run_once(backend: Backend, executable: Executable, inputs: Sequence[Array]) 
 
 def _cautious_settings(settings: EngineSettings) -> dict[EngineSettings, str]:
     """Each gives TensorRT another network, and so other kernels."""
-    unfused = replace(settings, pipeline="")
+    unfused = replace(settings, pipeline="", tuned=())
     wide = EngineSettings(workspace_bytes=settings.workspace_bytes, tf32=False, pipeline="")
     steps = {unfused: "without fusions", wide: "in float32 without fusions"}
     return {each: remedy for each, remedy in steps.items() if each != settings}
