@@ -15,6 +15,7 @@ from passes.ir import DType, GraphpassError, Model, ShapeAttr, Value
 from passes.ops import infer_shapes
 from passes.trt.engines.node import EngineNode, find_engines
 from passes.trt.engines.ports import signature_ports
+from passes.trt.segmentation.host_checks import HOST_ATTR
 from passes.trt.segmentation.search import running_nodes
 
 _MARK = "# Written by graphpass export.\n"
@@ -147,7 +148,11 @@ def _lone_engine(model: Model, key: str) -> tuple[EngineNode, Sequence[dict[str,
     running = set(running_nodes(model, signature.outputs.values()))
     engines = [engine for engine in find_engines(model) if engine.node in running]
     advice = "; the Python backend serves any model"
-    if len(engines) != 1 or not engines[0].plans or any(node.op == "Assert" for node in running):
+    if (
+        len(engines) != 1
+        or not engines[0].plans
+        or any(node.op == "Assert" or HOST_ATTR in node.attrs for node in running)
+    ):
         raise GraphpassError(
             f"a tensorrt_plan needs a signature that is one built engine, with no checks{advice}"
         )

@@ -71,17 +71,15 @@ def triton(converted):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     libraries = f"{prefix}/lib:{site}/nvidia_pytriton.libs"
-    environment = os.environ | {
-        "PYTHONHOME": prefix,
-        "PYTHONPATH": f"{ROOT}:{site}",
-        "LD_LIBRARY_PATH": libraries,
-    }
+    # Triton's Python finds its environment through PATH, and graphpass in the working folder.
+    environment = os.environ | {"PATH": f"{Path(python).parent}:{os.defpath}", "LD_LIBRARY_PATH": libraries}
     command = [
         home / "bin/tritonserver",
         f"--model-repository={repository}",
         f"--backend-directory={backends}",
     ]
     command += [
+        "--exit-timeout-secs=3",
         "--http-address=127.0.0.1",
         f"--http-port={port}",
         "--allow-grpc=false",
@@ -90,7 +88,7 @@ def triton(converted):
     log = converted.with_name("log")
     with (
         log.open("w") as file,
-        subprocess.Popen(command, env=environment, stdout=file, stderr=file) as server,
+        subprocess.Popen(command, env=environment, cwd=ROOT, stdout=file, stderr=file) as server,
     ):
         try:
             while not _is_ready(port):
@@ -180,7 +178,8 @@ def test_a_single_engine_of_the_full_tensorrt_is_a_plan_behind_its_keys(converte
 
 
 def test_plans_json_has_the_keys_and_the_output_shapes(converted, tmp_path):
-    passes.trt.save_plans(passes.load(converted, signature="plain"), tmp_path / "plans")
-    (plan,) = json.loads((tmp_path / "plans/plans.json").read_text())["plans"]
+    passes.trt.save_plans(passes.load(converted), tmp_path / "plans")
+    plans = json.loads((tmp_path / "plans/plans.json").read_text())["plans"]
+    (plan,) = [each for each in plans if "plain" in each["inputs"][0]["signatures"]]
     assert plan["inputs"][0]["signatures"] == {"plain": "x"}
     assert (plan["outputs"][0]["signatures"], plan["outputs"][0]["shape"]) == ({"plain": "y"}, [None, 3])
