@@ -35,10 +35,11 @@ def specialize(
 
     mark_precisions(copy, settings.fp32_nodes, dict(settings.ranges))
     Pipeline(_CLEAN_UP).run(scratch)
+    fusions = Pipeline(settings.pipeline_for(profile))
     if context is None:
-        Pipeline(settings.pipeline).run(scratch)
+        fusions.run(scratch)
     else:
-        context.run(Pipeline(settings.pipeline), scratch)
+        context.run(fusions, scratch)
     for graph in scratch.graphs:
         infer_shapes(graph)
     return copy
