@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -136,9 +138,21 @@ class Emitter:
     def sizes(self, value: Value) -> list[Size]:
         return [self.size(value, axis) for axis in range(value.rank or 0)]
 
-    def element(self, vector: Value, index: int) -> Value:
-        if vector.node.op == "Pack":
-            return vector.node.inputs[index]
+    def element(self, value: Value, index: int) -> Value:
+        """By its position in row-major order. It is the scalar that was put there, if that can be found."""
+        node = value.node
+        if value.rank == 0:
+            return value
+        if node.op == "Reshape" or (node.op == "Pack" and len(node.inputs) == 1):
+            return self.element(node.inputs[0], index)
+        if node.op == "Pack" and value.rank == 1:
+            return node.inputs[index]
+        if node.op == "ConcatV2" and known_int(node.inputs[-1]) == 0:
+            ends = list(itertools.accumulate(element_count(part.shape) or 0 for part in node.inputs[:-1]))
+            if ends[-1] == element_count(value.shape):
+                at = bisect.bisect(ends, index)
+                return self.element(node.inputs[at], index - [0, *ends][at])
+        vector = self.reshape(value, [self.product(self.sizes(value))]) if value.rank != 1 else value
         bounds = (self.constant([each]) for each in (index, index + 1, 1))
         return self.op("StridedSlice", vector, *bounds, shrink_axis_mask=1)
 

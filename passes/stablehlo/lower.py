@@ -80,9 +80,10 @@ def _lower(call: Node, functions: dict[str, Block], context: Context) -> str | N
         return "its TPU cluster: run lower-tpu first"
     infer_shapes(call.graph)
     preferred = [platforms.index(each) for each in _PLATFORMS if each in platforms] or [0]
+    checks_shapes = "shape_assertions" not in call.attr("disabled_checks")
     reasons, before = [], set(model.functions)
     for index in preferred:
-        program = Program(functions, "shape_assertions" not in call.attr("disabled_checks"))
+        program = Program(functions, call.attr("function_list"), checks_shapes)
         scope = Scope(model.add_function("stablehlo_main"), program)
         try:
             _translate(scope, call, index if len(platforms) > 1 else None)

@@ -8,14 +8,15 @@ import numpy as np
 from bindings.stablehlo import Operation
 from passes.ir import Array
 from passes.stablehlo.emitter import Emitter, Size, same
-from passes.stablehlo.views import View, dense, elements
+from passes.stablehlo.views import View, dense
 
 
 def padding_of(emit: Emitter, op: Operation, rank: int, operand: View | None) -> list[tuple[Size, Size]]:
     """The amounts before and after each axis, from the operand of a dynamic op or else the attribute."""
     if operand is None:
         return [(low, high) for low, high in np.broadcast_to(op.attrs.get("padding", 0), (rank, 2)).tolist()]
-    amounts = elements(emit, View.of(emit.reshape(dense(emit, operand), [2 * rank])))
+    table = dense(emit, operand)
+    amounts = [emit.as_size(emit.element(table, index)) for index in range(2 * rank)]
     return list(zip(amounts[::2], amounts[1::2]))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from bindings.stablehlo import Block, Operation, Variable
-from passes.ir import DType, Function, ShapeAttr, Value
+from passes.ir import DType, Function, FunctionRef, ShapeAttr, Value
 from passes.stablehlo.emitter import Emitter, Unsupported, require
 from passes.stablehlo.views import Held, View, dense
 
@@ -58,7 +58,8 @@ class Program:
     """What the functions that come of one module share."""
 
     functions: Mapping[str, Block]
-    checks_shapes: bool = True
+    tensorflow_functions: Sequence[FunctionRef]
+    checks_shapes: bool
     views: dict[Variable, View] = field(default_factory=dict)
 
 
@@ -88,7 +89,7 @@ class Scope(Emitter):
     def typed(self, x: View, variable: Variable) -> View:
         """The view, with the sizes that the module declares where shape inference cannot find them."""
         dtype, shape = dtype_of(variable), list(x.value.shape or ())
-        assert (x.dtype, x.rank) == (dtype, len(variable.shape)), f"{x} is no {variable}"
+        require((x.dtype, x.rank) == (dtype, len(variable.shape)), "its result has an unusual type")
         declared = {each.position: n for each, n in zip(x.axes, variable.shape) if isinstance(each, Held)}
         sizes = [declared.get(position, 1) for position in range(len(shape))]
         axes = tuple(

@@ -7,8 +7,9 @@ from bindings.stablehlo import Block, Operation
 from passes.core._functional import add_if, add_while
 from passes.ir import DType, Value
 from passes.manager import Builder
-from passes.stablehlo.translate import Scope, lowers
-from passes.stablehlo.views import View, dense, scalar
+from passes.stablehlo.scans import Scan, stacked
+from passes.stablehlo.translate import Scope, dtype_of, lowers
+from passes.stablehlo.views import View, scalar
 
 
 @lowers("func.call", "composite")
@@ -76,6 +77,9 @@ def loop(scope: Scope, op: Operation, *initial: View) -> Sequence[View]:
     # The others never change, so the body reads them from outside, where more is known about them.
     carried = [at for at, (old, new) in enumerate(zip(step.arguments, step.results)) if old is not new]
     inputs = scope.written_out([initial[at] for at in carried])
+    for value in inputs:
+        # The loop keeps them, so the body need not read a variable to learn its sizes.
+        scope.sizes(value)
 
     def with_carried(values: Sequence[Value]) -> list[View]:
         changed = dict(zip(carried, map(View.of, values)))
@@ -84,14 +88,27 @@ def loop(scope: Scope, op: Operation, *initial: View) -> Sequence[View]:
     condition, body = scope.nested("condition"), scope.nested("body")
     (goes_on,) = condition.run(test, with_carried([condition.argument(value) for value in inputs]))
     following = body.run(step, with_carried([body.argument(value) for value in inputs]))
-    truth, results = dense(condition, goes_on), body.written_out([following[at] for at in carried])
-    truth = condition.local(truth)
+    (truth,), results = condition.written_out([goes_on]), body.written_out([following[at] for at in carried])
+    tensors = list(inputs)
+    lists = Scan(condition, body, inputs, results).use_lists(scope, truth)
     captured = _share_captures(condition, body)
     condition.finish([truth])
     body.finish([*results, *captured])
     build = Builder(scope.constant(0).node)
-    final = add_while(build, condition.function, body.function, [*inputs, *captured])
+    final = list(add_while(build, condition.function, body.function, [*inputs, *captured]))
     scope.run_if_stateful(build.created[-1])
-    for before, after in zip(inputs, final):
-        after.shape = before.shape
+    for at, before in enumerate(tensors):
+        if at in lists:
+            final[at] = stacked(scope, final[at], before)
+        final[at].shape = before.shape
     return with_carried(final)
+
+
+@lowers("custom_call @tf.call_tf_function")
+def call_tensorflow(scope: Scope, op: Operation, *operands: View) -> Sequence[View]:
+    """From `jax2tf.call_tf`, with the function left in the model's library."""
+    function = scope.program.tensorflow_functions[op.attrs["tf.backend_config"]["called_index"]]
+    attrs = {"f": function, "Tout": [dtype_of(result) for result in op.results]}
+    node = scope.function.add("StatefulPartitionedCall", scope.written_out(operands), attrs)
+    scope.run_if_stateful(node)
+    return _typed(scope, op, node.outputs)

@@ -85,6 +85,9 @@ def function(scope: Scope, op: Operation, *operands: View) -> View:
 def binary(scope: Scope, name: str, a: View, b: View) -> View:
     """The StableHLO op of that name."""
     op = _BINARY[name][a.dtype is DType.BOOL]
+    if op in ("Maximum", "Minimum") and a.number is not None:
+        # Patterns take these operands in order, with the constant last.
+        a, b = b, a
     for x, other in ((a, b), (b, a)):
         if op in _NEUTRAL and other.number == _NEUTRAL[op] and x.rank >= other.rank:
             return x

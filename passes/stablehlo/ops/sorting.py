@@ -26,6 +26,14 @@ def dynamic_top_k(scope: Scope, op: Operation, x: View, count: View) -> Sequence
     return _top(scope, op, x, scope.as_size(scalar(scope, count)))
 
 
+@lowers("custom_call @ApproxTopK")
+def approximate_top_k(scope: Scope, op: Operation, x: View, indices: View, *initial: View) -> Sequence[View]:
+    """Exact, as XLA computes it on anything but a TPU."""
+    axis = op.attrs["mhlo.backend_config"]["reduction_dim"]
+    comparator = scope.program.functions[op.attrs["called_computations"][0]]
+    return _sorted(scope, comparator, [x, indices], axis, op.results[0].shape[axis])
+
+
 def _direction(scope: Scope, comparator: Block) -> str:
     """LT or GT, if the comparator orders by the first operand alone."""
     definitions = {op.results[0]: op for op in comparator.operations}
@@ -57,21 +65,24 @@ def _direction(scope: Scope, comparator: Block) -> str:
 
 @lowers("sort")
 def sort(scope: Scope, op: Operation, *operands: View) -> Sequence[View]:
-    """TopKV2 is stable, and puts the largest first."""
-    if (direction := _direction(scope, op.regions[0])) not in ("LT", "GT"):
+    return _sorted(scope, op.regions[0], operands, op.attrs.get("dimension", -1) % operands[0].rank)
+
+
+def _sorted(
+    scope: Scope, comparator: Block, operands: Sequence[View], axis: int, count: int | None = None
+) -> Sequence[View]:
+    """The first `count` along the axis, or all. TopKV2 is stable, and puts the largest first."""
+    if (direction := _direction(scope, comparator)) not in ("LT", "GT"):
         raise Unsupported("it does not order by its first operand alone")
     key = cast(scope, operands[0], DType.INT32) if operands[0].dtype is DType.BOOL else operands[0]
-    axis = op.attrs.get("dimension", -1) % key.rank
     if key.dtype.is_floating:
         infinity = View.of(scope.constant(np.inf, key.dtype))
         key = apply(scope, "SelectV2", apply(scope, "IsNan", key), infinity, key)
     if direction == "LT":
         key = apply(scope, "Neg" if key.dtype.is_floating else "Invert", key)
     layout = [*(each for each in range(key.rank) if each != axis), axis]
-    order, last = (
-        scope.multi_op("TopKV2", dense(scope, key, layout), size_of(scope, key, axis))[1],
-        key.rank - 1,
-    )
+    kept, last = size_of(scope, key, axis) if count is None else count, key.rank - 1
+    order = scope.multi_op("TopKV2", dense(scope, key, layout), kept)[1]
     return [
         View.of(scope.op("GatherV2", dense(scope, x, layout), order, last, batch_dims=last), layout)
         for x in operands

@@ -118,6 +118,9 @@ def _pooled(scope: Scope, reducer: str, x: View, initial: View, window: _Window)
         for each in (sizes_of(scope, x), window.sizes, window.strides)
     )
     pairs = [(0, 0) if axis is None else window.padding[axis] for axis in layout]
+    # MaxPool gives a finite number for a window that is all padding.
+    if any(isinstance(n, int) and n >= span for pair, span in zip(pairs, _numbers(spans)) for n in pair):
+        return None
     padding = named_padding(sizes, _numbers(spans), _numbers(strides), pairs)
     # A SAME AvgPool divides by fewer at the edges.
     if padding is None or reducer == "add":
