@@ -101,3 +101,14 @@ def test_a_constant_if_keeps_the_effects_of_its_branch():
 def test_a_while_that_is_never_entered_goes(limit, loops):
     graph = Traced(lambda x: tf.while_loop(lambda i, y: i < limit, lambda i, y: (i + 1, -y), [0, x]), x=X)
     assert graph.rewrite(RESOLVE).ops["StatelessWhile"] == loops
+
+
+def test_a_branch_whose_assert_nothing_waits_for_does_not_start_to_raise():
+    def function(x):
+        def taken():
+            tf.raw_ops.Assert(condition=False, data=[x])
+            return x + 1
+
+        return tf.cond(tf.constant(True), taken, lambda: x)
+
+    assert Traced(function, x=np.float32(1)).rewrite("default").ops["If"]
