@@ -68,7 +68,7 @@ STEPS = {
     "accumulate": lambda x, a, k: lax.cumsum(x, a, reverse=k > 1),
     "sort": lambda x, a, k: jnp.sort(x, a),
     "scan": lambda x, a, k: scanned(x, a),
-    "branch": lambda x, a, k: lax.cond(x.shape[0] > jnp.int32(k), jnp.sin, lambda v: jnp.flip(v, a), x),
+    "branch": lambda x, a, k: lax.cond(jnp.asarray(x.shape[0]) > k, jnp.sin, lambda v: jnp.flip(v, a), x),
 }
 
 
