@@ -55,6 +55,7 @@ class ServedSignature:
         self.key = key
         self._services = services
         self._in_tensorflow = in_tensorflow
+        self._is_accelerated = bool(accelerated)
         self._has_tensorflow = tensorflow.is_installed()
         feeds, fetches = (
             [*map(graph.value, side.values())] for side in (signature.inputs, signature.outputs)
@@ -94,6 +95,20 @@ class ServedSignature:
     def structured_outputs(self) -> dict[str, Any]:
         """As TensorFlow's signatures have it."""
         return _tensorflow_specs(self.outputs)
+
+    def prepare(self) -> str | None:
+        """Loads TensorFlow now if every call will need it. Returns why engines cannot run here, or None."""
+        reason = None
+        if self._is_accelerated:
+            try:
+                with self._services.backend.job():
+                    pass
+            except Fallback as fallback:
+                self._services.monitor.check_allowed(fallback)
+                reason = str(fallback)
+        if self._has_tensorflow and (reason is not None or self._program is None):
+            self._in_tensorflow.function(self.key)
+        return reason
 
     def __call__(self, /, *only_input: Any, **inputs: Any) -> dict[str, Any]:
         if only_input or inputs.keys() != self.inputs.keys():
