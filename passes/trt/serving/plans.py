@@ -35,10 +35,12 @@ class Loaded:
     last_used: int = 0
     # Whether a later process on this kind of GPU may load it from the cache folder with no check.
     is_restorable: bool = False
+    # Whether its plan also serves other profiles, and so lacks the fusions that depend on sizes.
+    is_shared: bool = False
 
     @functools.cached_property
-    def is_static(self) -> bool:
-        return is_static(self.profile)
+    def is_specialized(self) -> bool:
+        return is_static(self.profile) and not self.is_shared
 
 
 class PlanStore:
@@ -50,13 +52,16 @@ class PlanStore:
         self.settings = node.settings
         self.shipped = {plan.profile: plan for plan in node.plans}
 
-    def find(self, profile: Profile, settings: EngineSettings) -> Loaded | str:
+    def find(self, profile: Profile, settings: EngineSettings, *, may_share: bool = True) -> Loaded | str:
         """An engine that needs no build; else what was wrong with the plan, or "" if there was none."""
         defect, cache = "", self._services.disk
-        if settings == self._node.settings and (shipped := self.shipped.get(profile)) is not None:
+        shipped = self.shipped.get(profile) if settings == self._node.settings else None
+        if shipped is not None and (may_share or not shipped.is_shared):
             try:
                 self._check_target()
-                return self._open(read_plan(shipped), profile, settings)
+                loaded = self._open(read_plan(shipped), profile, settings)
+                loaded.is_shared = shipped.is_shared
+                return loaded
             except PlanError as error:
                 defect = str(error)
         if cache is not None and (stored := cache.get(self._plan_name(profile, settings))) is not None:
@@ -68,9 +73,11 @@ class PlanStore:
                 defect = str(error)
         return defect
 
-    def find_or_build(self, profile: Profile, settings: EngineSettings, *, is_serving: bool) -> Loaded:
+    def find_or_build(
+        self, profile: Profile, settings: EngineSettings, *, is_serving: bool, may_share: bool = True
+    ) -> Loaded:
         """`is_serving` says that other calls may be running, which the build must not hold up."""
-        if not isinstance(found := self.find(profile, settings), str):
+        if not isinstance(found := self.find(profile, settings, may_share=may_share), str):
             return found
         built = self._build(profile, settings, is_serving)
         if background.exiting.is_set() and is_serving:

@@ -9,7 +9,7 @@ from typing import Any
 from bindings import tensorrt
 from passes.ir import GraphpassError
 from passes.trt.runtime.arrays import Shapes
-from passes.trt.runtime.profiles import describe
+from passes.trt.runtime.profiles import describe, is_static
 from passes.trt.serving import background
 from passes.trt.serving.backend import OnGpu, StreamScope, host_copies
 from passes.trt.serving.plans import Loaded, PlanStore
@@ -52,7 +52,7 @@ class Specializer:
         if self._calls_until_halving <= 0:  # Bounds the table, and lets new traffic displace old.
             self._calls_until_halving = _CALLS_BETWEEN_HALVINGS
             self._calls = {key: count // 2 for key, count in self._calls.copy().items() if count > 1}
-        if calls >= HOT_CALLS and not engine.is_static and self._claim(shapes):
+        if calls >= HOT_CALLS and not engine.is_specialized and self._claim(shapes):
             try:
                 sample = host_copies(scope, inputs)
             except BaseException:
@@ -135,11 +135,15 @@ class Specializer:
     def _static_engine(self, shapes: Shapes, general: Loaded) -> Loaded | None:
         if not (self._services.specialize and self._services.memory.has_room(_weight_bytes(general))):
             return None
-        engine = self._store.find_or_build(static_profile(shapes), general.settings, is_serving=True)
+        engine = self._store.find_or_build(
+            static_profile(shapes), general.settings, is_serving=True, may_share=False
+        )
         engine.is_restorable = engine.settings == self._store.settings
         return engine
 
     def _narrowed(self, shapes: Shapes, general: Loaded) -> Loaded | None:
+        if is_static(general.profile):  # It has its kernels and its graph.
+            return None
         if not (isinstance(general.executable, OnGpu) and self._services.memory.has_room(0)):
             return None
         executable = general.executable.narrowed(shapes)
@@ -155,7 +159,7 @@ class Specializer:
         for profile in self._store.remembered("hot")[: services.max_cached_engines]:
             if background.exiting.is_set() or not services.memory.has_room(0):
                 return
-            engine = self._store.find(profile, self._store.settings)
+            engine = self._store.find(profile, self._store.settings, may_share=False)
             if not isinstance(engine, str) and services.memory.has_room(0):
                 engine.is_restorable = True
                 self._publish(tuple(shape for shape, _, _ in profile), engine)

@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import passes
+from bindings import tensorrt
 from passes.ir import GraphpassError
 from passes.testing.backend import InterpreterBackend
 from passes.trt.engines import build
-from passes.trt.engines.node import find_engines, write_engine
+from passes.trt.engines.node import attach_plan, find_engines, write_engine
 from passes.trt.network import registry
 from passes.trt.runtime.profiles import contains, is_static
 from passes.trt.serving import FallbackError, builder
@@ -107,6 +108,25 @@ def test_a_hot_shape_moves_to_a_static_plan_and_no_call_waits(held_builds):
     call(served, 5)
     assert backend.ran[-2:] == [(3, 3), (1, 8)]
     assert (served.statistics.builds, served.statistics.specializations) == (0, 1)
+
+
+@pytest.mark.parametrize(("sizes", "plans"), [([2], 1), ([2, 3], 2)], ids=["own plan", "shared plan"])
+def test_a_named_shape_specializes_only_if_it_shares_its_plan(gpu, tmp_path, sizes, plans):
+    (engine,) = find_engines(model := chain("engine"))
+    profiles = [static_profile(((size, 3),)) for size in sizes]
+    write_engine(
+        dataclasses.replace(engine, plans=attach_plan(model, "a.plan", profiles, b"a", tensorrt.version()))
+    )
+    for examples, disk_hits in (([{"x": batch(2)}], 0), ([], plans - 1)):
+        gpu.plans.clear()
+        served = passes.trt.load(model, strict=True, cache_dir=tmp_path, warm_up=examples)
+        call(served, 2)
+        statistics = served.statistics
+        assert (len(gpu.plans), statistics.specializations, statistics.disk_hits) == (
+            plans,
+            plans - 1,
+            disk_hits,
+        )
 
 
 def test_a_specialized_plan_that_disagrees_never_serves(quick_builds):
