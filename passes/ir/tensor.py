@@ -71,7 +71,7 @@ class Tensor:
         if size <= _TINY_ELEMENTS and len(serialized := proto.SerializeToString()) <= _TINY_BYTES:
             tensor._stored = serialized
         elif tensor.is_readable and size > _MAX_PADDING:
-            listed = len(getattr(proto, _field(dtype)[0])) // (2 if dtype.is_complex else 1)
+            listed = len(getattr(proto, value_field(dtype)[0])) // (2 if dtype.is_complex else 1)
             tensor.is_readable = not 1 < listed < size - _MAX_PADDING
         return tensor
 
@@ -122,7 +122,7 @@ class Tensor:
         if self.dtype is DType.STRING:
             proto.string_val.extend(self.array.flat[: 1 if self.is_splat else None])
         elif self.size == 1 or self.is_splat:
-            field, item_type = _field(self.dtype)
+            field, item_type = value_field(self.dtype)
             getattr(proto, field).extend(self.array.flat[:1].view(item_type).tolist())
         else:
             proto.tensor_content = self.array.tobytes()
@@ -159,7 +159,7 @@ def _bits(values: Array) -> object:
     return tuple(values) if values.dtype == object else values.tobytes()
 
 
-def _field(dtype: DType) -> tuple[str, str]:
+def value_field(dtype: DType) -> tuple[str, str]:
     return _FIELDS.get(dtype) or ("int_val", dtype.numpy.name)
 
 
@@ -175,7 +175,7 @@ def _decode(proto: Proto, dtype: DType, shape: tuple[int, ...]) -> Array:
             raise GraphpassError(f"{described} holds {len(content)} bytes, not {size * numpy_type.itemsize}")
         return np.frombuffer(content, numpy_type).reshape(shape)
 
-    field, item_type = _field(dtype)
+    field, item_type = value_field(dtype)
     items = getattr(proto, field)
     if field in ("int_val", "half_val"):
         values = np.array(items, np.int32).astype(item_type).view(numpy_type)

@@ -32,12 +32,12 @@ def changed_signatures(before: Mapping[str, Proto], after: Mapping[str, Proto]) 
 def filter_requests(records: bytes, changes: Changes) -> bytes:
     """A TFRecord file without the requests that would now fail. A damaged file stays as it is."""
     try:
-        return b"".join(record for record, log in _records(records) if _is_served(log, changes))
+        return b"".join(record for record, log in read_records(records) if _is_served(log, changes))
     except (DamageError, DecodeError, UnicodeDecodeError):
         return records
 
 
-def _records(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+def read_records(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Each record with its framing, and its content."""
     cursor = Cursor(data)
     while not cursor.at_end:
