@@ -6,12 +6,15 @@ from passes.manager import Context, apply_rules, register_pass, register_pipelin
 from passes.ops import traits
 from passes.trt.fusions import (  # noqa: F401
     activations,
+    branches,
     convolutions,
     float_sizes,
     normalization,
     pointwise,
     products,
+    recurrent,
     reductions,
+    scaling,
     splitting,
     subsampling,
 )
@@ -27,14 +30,17 @@ def fuse_dilations(model: Model, context: Context) -> None:
 
 
 # The bias goes last, since it turns a convolution into an op that no other pattern matches.
+# Those marked "?" have no measured gain in general. They stay out of `engine`, and `tune` tries them.
 _ORDER = """
-    float-sizes dilations layer-norm batch-dense early-bias pad-convolution pad-pool keep-axes
-    gelu stem merge-pointwise merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads
-    single-pixel separate-pointwise split-convolution split-product bias
+    float-sizes dilations layer-norm hoist-projection? batch-dense early-bias pad-convolution pad-conv1d
+    pad-pool keep-axes gelu rescale-weights? stem pool-last? merge-convolutions? concat-norm? merge-pointwise
+    merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads? slice-heads single-pixel
+    separate-pointwise split-convolution split-product bias
 """
+ORDER = tuple(f"engine-{name.rstrip('?')}" for name in _ORDER.split())
 
 register_pipeline(
     "engine",
-    ",".join(f"engine-{name}" for name in _ORDER.split()),
+    ",".join(f"engine-{name}" for name in _ORDER.split() if not name.endswith("?")),
     "The fusions, which `build-engines` runs on a private copy of each segment.",
 )

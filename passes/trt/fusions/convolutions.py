@@ -32,6 +32,29 @@ def pad_in_convolution(build: Builder, x: Value, margins: Array, kernel: Value) 
     )
 
 
+@register_pass("engine-pad-conv1d")
+@rule(
+    Op(
+        traits.CONVOLUTION_2D,
+        Op("ExpandDims", _PAD, Const("axis"), single_use=True),
+        "kernel",
+        padding="VALID",
+        data_format="NHWC",
+    )
+)
+def pad_in_1d_convolution(build: Builder, x: Value, margins: Array, axis: Array, kernel: Value) -> Outcome:
+    """As `engine-pad-convolution`, for a Conv1D, which TensorFlow writes with an ExpandDims after the Pad.
+
+    Example: `Conv2D(ExpandDims(Pad(x)), w)` becomes `Conv2D(ExpandDims(x), w, padding="EXPLICIT")`.
+    """
+    if margins.shape != (3, 2) or not _is_spatial(widened := np.insert(margins, axis.item() % 4, 0, axis=0)):
+        return None
+    image = build.op("ExpandDims", x, build.constant(axis))
+    return build.like(
+        build.node, image, kernel, padding="EXPLICIT", explicit_paddings=widened.ravel().tolist()
+    )
+
+
 @register_pass("engine-pad-pool")
 @rule(Op("MaxPool", _PAD, padding="VALID", data_format="NHWC"))
 def pad_in_pool(build: Builder, x: Value, margins: Array) -> Outcome:
@@ -115,7 +138,6 @@ def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outco
 
     Example: `BiasAdd(Conv2D(x, w), b)` becomes one layer.
     """
-    """A layer always has a bias, so that one added afterwards would cost a kernel of its own."""
     shape, data_format = convolution.output.shape, convolution.attr("data_format")
     if build.node.attr("data_format", "NHWC") != data_format or not shape:
         return None

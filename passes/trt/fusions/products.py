@@ -4,9 +4,11 @@ import numpy as np
 
 from passes.ir import Array, Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Either, Op, Outcome, register_pass, rule
+from passes.ir.traversal import ancestors
+from passes.manager import Builder, Const, Declined, Either, Op, Outcome, register_pass, rule
 from passes.ops import traits
 
+_TRANSPOSES = ("transpose_a", "transpose_b", "adj_x", "adj_y")
 _FLAT = Op(
     "MatMul", Op("Reshape", "x", "_"), Const("kernel"), single_use=True, transpose_a=False, transpose_b=False
 )
@@ -57,36 +59,91 @@ def bias_before_reshape(build: Builder, product: Node, shape: Value, bias: Array
     return build.op("Reshape", build.op("BiasAdd", product.output, build.constant(bias.reshape(-1))), shape)
 
 
-def _biased(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
-    """For a product of `x` with a constant matrix: the bias node after it, the matrix and the bias."""
-    if node.op not in traits.BATCH_MATRIX_PRODUCT or node.attr("adj_x") or node.attr("adj_y"):
+def _projection(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
+    """For a product of `x` with a constant matrix: its last node, the matrix and the bias."""
+    if node.op not in traits.MATRIX_PRODUCT or any(node.attr(flag, False) for flag in _TRANSPOSES):
         return None
     kernel, users = node.inputs[1].constant, node.output.users
     if node.inputs[0] is not x or kernel is None or kernel.ndim != 2 or not node.output.has_one_use:
         return None
-    bias = users[0].inputs[1].constant if users[0].op == "BiasAdd" else None
-    return None if bias is None or users[0].attr("data_format") != "NHWC" else (users[0], kernel, bias)
+    if not kernel.dtype == x.dtype.numpy == node.output.dtype.numpy:
+        return None
+    is_biased = users[0].op == "BiasAdd" and users[0].attr("data_format") == "NHWC"
+    bias = users[0].inputs[1].constant if is_biased else None
+    end = node if bias is None else users[0]
+    # Other flat or unbiased products, as in a recurrent cell, have not been measured to gain.
+    if (bias is None or node.op == "MatMul") and _head_reshape(end.output) is None:
+        return None
+    return end, kernel, np.zeros(kernel.shape[1], kernel.dtype) if bias is None else bias
+
+
+def _head_reshape(part: Value) -> tuple[Node, int, int] | None:
+    """Its only reader, if that reshapes the last axis to [heads, depth] of a rank 4 tensor; those sizes."""
+    if not part.has_one_use or (reshape := part.users[0]).op != "Reshape" or not part.shape:
+        return None
+    sizes = static((reshape.output.shape or ())[2:])
+    if reshape.inputs[0] is not part or not sizes or len(sizes) != 2 or 0 in sizes:
+        return None
+    return (reshape, sizes[0], sizes[1]) if sizes[0] * sizes[1] == part.shape[-1] else None
 
 
 @register_pass("engine-merge-siblings")
-@rule(Op(traits.BATCH_MATRIX_PRODUCT, "x", Const()))
+@rule(Op(traits.MATRIX_PRODUCT, "x", Const()))
 def merge_sibling_products(build: Builder, x: Value) -> Outcome:
     """Products of one input with constant weights, such as query, key and value, become one.
 
     Example: `x @ q + a` and `x @ k + b` become `SplitV(x @ [q, k] + [a, b])`.
     """
-    siblings = [found for node in x.users if (found := _biased(node, x))]
-    if len(siblings) < 2 or _biased(build.node, x) is None:
+    siblings = [found for node in x.users if (found := _projection(node, x))]
+    if len(siblings) < 2 or _projection(build.node, x) is None:
         return None
     ends, kernels, biases = zip(*siblings)
-    product = build.op("BatchMatMulV2", x, build.constant(np.concatenate(kernels, axis=1)))
-    merged = build.op("BiasAdd", product, build.constant(np.concatenate(biases)))
+    op = "MatMul" if build.node.op == "MatMul" else "BatchMatMulV2"
+    merged = build.op(op, x, build.constant(np.concatenate(kernels, axis=1)))
+    if (bias := np.concatenate(biases)).any():
+        merged = build.op("BiasAdd", merged, build.constant(bias))
     widths = [len(bias) for bias in biases]
     parts = build.multi_op(
         "SplitV", merged, build.constant(widths), build.constant(-1), num_split=len(widths)
     )
     for end, part in zip(ends, parts):
         build.graph.replace(end, part)
+    return True
+
+
+@register_pass("engine-slice-heads")
+@rule("SplitV|Split")
+def slice_heads_before_transposing(build: Builder) -> Outcome:
+    """Query, key and value are reshaped into heads together and then sliced, which attention reads in place.
+
+    Example: three `Reshape(part, [B, S, H, D])` of a `SplitV` become slices of one `[B, S, 3H, D]`.
+    """
+    inputs, parts = build.node.inputs, build.node.outputs
+    x, axis = (inputs[1], inputs[0]) if build.node.op == "Split" else (inputs[0], inputs[2])
+    found = [each for part in parts if (each := _head_reshape(part))]
+    if len(found) != len(parts) or len(parts) < 2 or not x.shape or axis.constant is None:
+        return None
+    reshapes, heads, depths = zip(*found)
+    if axis.constant.item() not in (-1, len(x.shape) - 1) or len(set(depths)) > 1:
+        return None
+    # The parts have equal numbers of rows, so if their batches or their lengths are equal, both are.
+    if not any(len({node.output.shape[at] for node in reshapes}) == 1 for at in (0, 1)):
+        return Declined("the parts may be reshaped to different lengths")
+    wanted = reshapes[0].inputs[1]
+    last = np.array([sum(heads), depths[0]], wanted.dtype.numpy)
+    if wanted.constant is not None:
+        shape = build.constant(np.concatenate([wanted.constant[:2], last]))
+    elif build.node in ancestors([wanted.node], stop_at=lambda node: node in (build.node, x.node)):
+        return Declined("the new shape is computed from one of the parts")
+    else:
+        leading = build.op("Slice", wanted, build.constant([0]), build.constant([2]))
+        shape = build.op("ConcatV2", leading, build.constant(last), build.constant(0))
+    together = build.op("Reshape", x, shape)
+    pieces = build.multi_op(
+        "SplitV", together, build.constant(heads), build.constant(2), num_split=len(heads)
+    )
+    for node, piece in zip(reshapes, pieces):
+        build.graph.replace(node, piece)
     return True
 
 
