@@ -2,8 +2,9 @@
 
 import enum
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Option
 
@@ -13,7 +14,7 @@ from passes.cli.optimize import OUTPUT_HELP
 from passes.cli.options import Comparing, ModelPath, Reading, Rewriting
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
     from passes.ir import Array, Model
 
@@ -49,68 +50,79 @@ def _byte_count(text: str) -> int:
     return int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
 
 
-def trt(
-    model: ModelPath,
-    options: Rewriting,
-    reading: Reading,
-    comparing: Comparing,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help=OUTPUT_HELP)] = None,
-    precision: Annotated[
-        Precision, Option(case_sensitive=False, help="What the engines compute in.")
-    ] = Precision.FP32,
+@dataclass
+class Converting:
+    """The flags that `trt` and `tune` share."""
+
+    output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help=OUTPUT_HELP)] = None
+    precision: Annotated[Precision, Option(case_sensitive=False, help="What the engines compute in.")] = (
+        Precision.FP32
+    )
     samples: Annotated[
         Path | None,
         Option(metavar="DIR", help="Typical inputs as .npz files: they calibrate INT8 and show overflow."),
-    ] = None,
+    ] = None
     calibration: Annotated[
         Method | None,
         Option(case_sensitive=False, help="How samples give INT8 its ranges.", show_default="percentile"),
-    ] = None,
+    ] = None
     percentile: Annotated[
         float | None, Option(metavar="P", help="The share of values left unclipped.", show_default="99.99")
-    ] = None,
+    ] = None
     save_table: Annotated[
         Path | None, Option(metavar="FILE.json", help="Write what the samples showed, for --table.")
-    ] = None,
+    ] = None
     table: Annotated[
         Path | None, Option(metavar="FILE.json", help="A saved calibration table, in place of --samples.")
-    ] = None,
+    ] = None
     simulate: Annotated[
         bool, Option("--simulate", help="Write the INT8 model as plain TensorFlow, with no engines.")
-    ] = False,
-    min_segment_size: Annotated[int, Option(min=1, metavar="N", help="Fewer ops get no engine.")] = 3,
-    exclude_ops: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Ops to leave to TensorFlow.")
-    ] = None,
+    ] = False
+    min_segment_size: Annotated[int, Option(min=1, metavar="N", help="Fewer ops get no engine.")] = 3
+    exclude_ops: Annotated[list[str] | None, Option(metavar="A,B", help="Ops to leave to TensorFlow.")] = None
     exclude_nodes: Annotated[
         list[str] | None, Option(metavar="A,B", help="Nodes to leave to TensorFlow; * and ? match.")
-    ] = None,
+    ] = None
     workspace: Annotated[
         int | None,
         Option(parser=_byte_count, metavar="SIZE", help="Scratch memory of all engines, as in 4G."),
-    ] = None,
-    tf32: Annotated[bool, Option(help="Let float32 products use the GPU's 19-bit format.")] = True,
-    require_full: Annotated[bool, Option("--require-full", help="Fail if any op stays native.")] = False,
+    ] = None
+    tf32: Annotated[bool, Option(help="Let float32 products use the GPU's 19-bit format.")] = True
+    require_full: Annotated[bool, Option("--require-full", help="Fail if any op stays native.")] = False
     emit: Annotated[
         Emit, Option(help="tftrt writes TRTEngineOp nodes, for a TensorFlow that still has TF-TRT.")
-    ] = Emit.ENGINES,
+    ] = Emit.ENGINES
     target: Annotated[
         Target, Option(case_sensitive=False, help="The GPUs to build for: Ampere and later, or Turing (T4).")
-    ] = Target.AMPERE,
+    ] = Target.AMPERE
     compile_kernels: Annotated[
         bool, Option("--compile-kernels", help="On a GPU: store its kernels, so that a server starts warm.")
-    ] = False,
+    ] = False
     fusions: Annotated[
         str, Option(metavar="TEXT", help="The passes to run inside each engine, as in engine,my-rule.")
-    ] = "engine",
+    ] = "engine"
     plans: Annotated[
         Path | None, Option(metavar="DIR", help="Also write each plan as a plain file, to a new folder.")
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Report the engines, but build and save none.")
-    ] = False,
+    ] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="Report the engines, but build and save none.")] = False
+
+
+def trt(
+    model: ModelPath, flags: Converting, options: Rewriting, reading: Reading, comparing: Comparing
 ) -> None:
     """Optimize a model and replace what TensorRT can compute with engines."""
+    run_conversion(model, flags, options, reading, comparing)
+
+
+def run_conversion(
+    model: Path,
+    flags: Converting,
+    options: Rewriting,
+    reading: Reading,
+    comparing: Comparing,
+    afterwards: "Callable[[Model, Callable[[str], None]], dict[str, Any]]" = lambda model, progress: {},
+) -> None:
+    """`afterwards` edits the converted model before it is verified and saved, and adds to the report."""
     from passes.cli.conversion_tables import print_conversion, print_verdict
     from passes.cli.rewriting import RewriteCommand, print_passes
     from passes.ir import GraphpassError
@@ -118,9 +130,11 @@ def trt(
     from passes.trt import convert
     from passes.trt.engines import plan_files
 
+    output, plans, dry_run, emit = flags.output, flags.plans, flags.dry_run, flags.emit
+    samples, table, save_table = flags.samples, flags.table, flags.save_table
     if output is None and not dry_run:
         raise GraphpassError("say where the model goes with -o OUT, or ask for --dry-run")
-    if plans is not None and (dry_run or simulate or emit is Emit.TFTRT):
+    if plans is not None and (dry_run or flags.simulate or emit is Emit.TFTRT):
         raise GraphpassError("--plans cannot go with --dry-run, --simulate or --emit tftrt, which build none")
     with terminal.progress() as progress:
         load_installed_plugins()
@@ -131,7 +145,7 @@ def trt(
             raise GraphpassError("--save-table needs --samples")
         written = [None if dry_run else output, options.report, plans]
         _check_calibration_files(command.model, samples or table, save_table, written, options.force)
-        is_narrow = precision in (Precision.FP16, Precision.BF16) and emit is Emit.ENGINES
+        is_narrow = flags.precision in (Precision.FP16, Precision.BF16) and emit is Emit.ENGINES
         fed = _as_samples(command.model, command.feeds) if is_narrow and not (samples or table) else None
         command.prepare(fix_shapes=False)
         shapes = {
@@ -140,33 +154,33 @@ def trt(
         }
         report = convert(
             command.model,
-            precision=precision.value,
+            precision=flags.precision.value,
             shapes=shapes,
             samples=samples or fed,
-            calibration=calibration and calibration.value,
-            percentile=percentile,
+            calibration=flags.calibration and flags.calibration.value,
+            percentile=flags.percentile,
             table=table,
-            simulate=simulate,
-            min_segment_size=min_segment_size,
-            exclude_ops=comma_separated(exclude_ops) or (),
-            exclude_nodes=comma_separated(exclude_nodes) or (),
-            workspace_bytes=workspace,
-            tf32=tf32,
-            require_full=require_full,
+            simulate=flags.simulate,
+            min_segment_size=flags.min_segment_size,
+            exclude_ops=comma_separated(flags.exclude_ops) or (),
+            exclude_nodes=comma_separated(flags.exclude_nodes) or (),
+            workspace_bytes=flags.workspace,
+            tf32=flags.tf32,
+            require_full=flags.require_full,
             dry_run=dry_run,
             emit=emit.value,
             pipeline=command.pipeline,
-            fusions=fusions,
-            compile_kernels=compile_kernels,
-            target=target.value,
+            fusions=flags.fusions,
+            compile_kernels=flags.compile_kernels,
+            target=flags.target.value,
             hooks=command.hooks,
             progress=progress,
         )
         print_passes(report.pipeline)
-        print_conversion(report, "simulated" if simulate else "dry run" if dry_run else None)
+        print_conversion(report, "simulated" if flags.simulate else "dry run" if dry_run else None)
         if plans is not None:
             plan_files.require_plans(command.model)
-        command.finish(report.pipeline, report.to_json())
+        command.finish(report.pipeline, report.to_json() | afterwards(command.model, progress))
         if plans is not None:
             plan_files.save_plans(command.model, plans, force=options.force)
             terminal.say(f"wrote {plans}")
