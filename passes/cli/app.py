@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from passes.cli import bench, export, inspect, list_passes, optimize, run, trt, verify
+from passes.cli import bench, export, inspect, list_passes, optimize, run, serve, trt, verify
 from passes.cli.groups import with_groups
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -14,6 +14,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run,
     "verify": verify.verify,
     "bench": bench.bench,
+    "serve": serve.serve,
     "export": export.export,
     "inspect": inspect.inspect,
     "list": list_passes.list_passes,

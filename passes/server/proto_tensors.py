@@ -1,0 +1,65 @@
+"""Arrays from a PredictRequest, and into a PredictResponse."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from passes.formats.files import wire
+from passes.ir import DType, GraphpassError
+from passes.ir.schema import Proto
+from passes.ir.tensor import Tensor, value_field
+from passes.server.batches import Tensors
+from passes.server.errors import Code, RequestError
+from passes.server.protos import PredictResponse
+from passes.trt.serving.signature import TensorSpec
+
+# Packed, the values of these fields are an array's own bytes.
+_RAW_FIELDS = frozenset({"float_val", "double_val", "scomplex_val", "dcomplex_val", "bool_val"})
+_OUTPUTS, _KEY, _VALUE = 1, 1, 2
+
+
+def check_input_names(given: Collection[str], specs: Mapping[str, TensorSpec]) -> None:
+    if (names := set(given)) != specs.keys():
+        faults = {"is missing": specs.keys() - names, "has unknown": names - specs.keys()}
+        listed = " and ".join(f"{fault} inputs {sorted(keys)[:20]}" for fault, keys in faults.items() if keys)
+        raise RequestError(f"the request {listed}; the signature takes {sorted(specs)}")
+
+
+def read_inputs(protos: Mapping[str, Proto], specs: Mapping[str, TensorSpec], max_bytes: int) -> Tensors:
+    """`max_bytes` bounds the arrays, since one listed value can stand for a tensor of any size."""
+    check_input_names(protos, specs)
+    arrays, total = {}, 0
+    for name, (dtype, _) in specs.items():
+        if (proto := protos[name]).dtype != dtype:
+            sent = next((str(each) for each in DType if each == proto.dtype), f"type {proto.dtype}")
+            raise RequestError(f"input {name!r} must be {dtype}, not {sent}")
+        tensor = Tensor.from_proto(proto)
+        total += tensor.nbytes
+        if strings := proto.string_val:
+            total += max(tensor.size - len(strings), 0) * len(strings[-1])
+        if total > max_bytes:
+            raise RequestError(f"the inputs take more than {max_bytes} bytes", Code.RESOURCE_EXHAUSTED)
+        try:
+            arrays[name] = np.asarray(tensor.array, order="C")
+        except GraphpassError as error:
+            raise RequestError(f"input {name!r}: {error}") from error
+    return arrays
+
+
+def write_response(model_spec: Proto, outputs: Tensors) -> bytes:
+    """Values go in the typed fields, as TF Serving's do. Floats are copied once, with no Python objects."""
+    pieces: wire.Pieces = [PredictResponse(model_spec=model_spec).SerializeToString()]
+    for name, array in outputs.items():
+        entry = [wire.field(_KEY, name.encode()), *wire.nested(_VALUE, _tensor_pieces(Tensor.of(array)))]
+        pieces += wire.nested(_OUTPUTS, entry)
+    return b"".join(pieces)
+
+
+def _tensor_pieces(tensor: Tensor) -> wire.Pieces:
+    proto, (field, item_type) = tensor.header(), value_field(tensor.dtype)
+    if field in _RAW_FIELDS:
+        number = proto.DESCRIPTOR.fields_by_name[field].number
+        return [proto.SerializeToString(), *wire.nested(number, [tensor.buffer()])]
+    values = tensor.array.ravel()
+    getattr(proto, field).extend((values if values.dtype == object else values.view(item_type)).tolist())
+    return [proto.SerializeToString()]

@@ -1,0 +1,119 @@
+"""When, where and with which others a request runs."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from passes.server.batches import Tensors, batch_key, row_count, run_batched
+from passes.trt.serving.signature import ServedSignature
+
+# With batching, one batch is on the GPU while the next is copied. More would only make batches smaller.
+_BATCH_THREADS, _THREADS = 2, 8
+_INLINE_SECONDS = 0.002
+
+
+class _Request(NamedTuple):
+    signature: ServedSignature
+    inputs: Tensors
+    key: Hashable | None
+    """Equal for requests that may share a batch."""
+    result: "asyncio.Future[Tensors]"
+
+
+def can_batch(signature: ServedSignature) -> bool:
+    """Whether no input or output is a scalar or has a fixed first size."""
+    specs = *signature.inputs.values(), *signature.outputs.values()
+    return all(spec.shape is None or spec.shape[:1] == (None,) for spec in specs)
+
+
+class Scheduler:
+    """No request waits for a batch to fill: a batch is what arrived while the threads were busy.
+
+    Use it from the event loop only.
+    """
+
+    def __init__(self, batch_sizes: Sequence[int]) -> None:
+        self._sizes = batch_sizes
+        self._threads = _BATCH_THREADS if batch_sizes else _THREADS
+        self._pool = ThreadPoolExecutor(self._threads, "graphpass request")
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[_Request] = deque()
+        self._running = 0
+        self._quick: Hashable = None
+        self.batches = 0
+
+    def submit(self, signature: ServedSignature, inputs: Tensors) -> "asyncio.Future[Tensors]":
+        key = batch_key(inputs) if self._sizes and can_batch(signature) else None
+        request = _Request(signature, inputs, key and (signature, key), self._loop.create_future())
+        if not self._queue:  # After the other requests that the loop has in hand.
+            self._loop.call_soon(self._dispatch)
+        self._queue.append(request)
+        return request.result
+
+    def _dispatch(self) -> None:
+        while self._running < self._threads and (batch := self._next_batch()):
+            self._running += 1
+            self.batches += 1
+            if self._is_alone() and self._quick == _shapes(batch):
+                # Two thread switches would be a large part of this call, and it keeps nobody waiting.
+                self._finish(batch, *self._run(batch))
+            else:
+                self._pool.submit(self._run_on_thread, batch)
+
+    def _is_alone(self) -> bool:
+        return self._running == 1 and not self._queue
+
+    def _next_batch(self) -> list[_Request]:
+        """The oldest request, with those that can join it."""
+        queue = self._queue
+        while queue and queue[0].result.cancelled():
+            queue.popleft()
+        if not queue:
+            return []
+        batch = [first := queue.popleft()]
+        if first.key is not None and queue:
+            self._queue, room = deque(), self._sizes[-1] - row_count(first.inputs)
+            for request in (each for each in queue if not each.result.cancelled()):
+                if request.key == first.key and (rows := row_count(request.inputs)) <= room:
+                    batch.append(request)
+                    room -= rows
+                else:
+                    self._queue.append(request)
+        return batch
+
+    def _run(self, batch: list[_Request]) -> tuple[Sequence[Tensors | Exception], float]:
+        start = time.perf_counter()
+        results: Sequence[Tensors | Exception]
+        try:
+            results = run_batched(batch[0].signature, [each.inputs for each in batch], self._sizes)
+        except Exception as error:  # Every request gets an answer.
+            results = [error] * len(batch)
+        return results, time.perf_counter() - start
+
+    def _run_on_thread(self, batch: list[_Request]) -> None:
+        self._loop.call_soon_threadsafe(self._finish, batch, *self._run(batch))
+
+    def _finish(self, batch: list[_Request], results: Sequence[Tensors | Exception], seconds: float) -> None:
+        is_quick = len(batch) == 1 and self._is_alone() and seconds < _INLINE_SECONDS
+        self._quick = _shapes(batch) if is_quick and not isinstance(results[0], Exception) else None
+        self._running -= 1
+        for request, result in zip(batch, results):
+            if request.result.cancelled():
+                continue
+            if isinstance(result, Exception):
+                request.result.set_exception(result)
+            else:
+                request.result.set_result(result)
+        if self._queue:
+            self._dispatch()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+def _shapes(batch: list[_Request]) -> Hashable:
+    """By id, so that it keeps no unloaded version alive."""
+    return id(batch[0].signature), *(array.shape for each in batch for array in each.inputs.values())

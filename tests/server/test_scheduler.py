@@ -1,0 +1,80 @@
+"""Which requests share a call."""
+
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+from passes.ir import DType, GraphpassError
+from passes.server import scheduler
+from passes.server.scheduler import Scheduler
+from passes.trt.serving.signature import TensorSpec
+
+
+class Doubling:
+    def __init__(self, first_size=None):
+        self.inputs = self.outputs = {"x": TensorSpec(DType.INT64, (first_size, None))}
+        self.shapes, self.threads = [], []
+
+    def __call__(self, x):
+        self.shapes.append(x.shape)
+        self.threads.append(threading.current_thread())
+        if (x < 0).any():
+            raise GraphpassError("negative")
+        return {"x": 2 * x}
+
+
+def together(signature, arrays, sizes=(1, 2, 4, 8), cancelled=()):
+    async def run():
+        queue = Scheduler(sizes)
+        futures = [queue.submit(signature, {"x": array}) for array in arrays]
+        for position in cancelled:
+            futures[position].cancel()
+        return await asyncio.gather(*futures, return_exceptions=True)
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "first_size", "calls"),
+    [
+        ([(3, 2)], {}, None, [(3, 2)]),
+        ([(1, 2), (2, 2)], {}, None, [(4, 2)]),
+        ([(1, 2), (1, 3), (1, 2)], {}, None, [(1, 3), (2, 2)]),
+        ([(1, 2)] * 11, {}, None, [(4, 2), (8, 2)]),
+        ([(9, 2), (1, 2), (0, 2)], {}, None, [(0, 2), (1, 2), (9, 2)]),
+        ([(1, 2)] * 2, {"sizes": ()}, None, [(1, 2)] * 2),
+        ([(1, 2)] * 2, {}, 1, [(1, 2)] * 2),
+    ],
+)
+def test_waiting_requests_are_joined_and_padded(shapes, options, first_size, calls):
+    signature = Doubling(first_size)
+    arrays = [np.full(shape, number) for number, shape in enumerate(shapes)]
+    for array, result in zip(arrays, together(signature, arrays, **options), strict=True):
+        np.testing.assert_array_equal(result["x"], 2 * array, strict=True)
+    assert sorted(signature.shapes) == calls
+
+
+def test_a_bad_request_harms_no_other_in_its_batch():
+    bad, *good = together(Doubling(), [np.array([[number]]) for number in range(-1, 4)])
+    assert isinstance(bad, GraphpassError)
+    assert [each["x"].item() for each in good] == [0, 2, 4, 6]
+
+
+def test_a_cancelled_request_does_not_run():
+    together(signature := Doubling(), [np.array([[1]])] * 3, cancelled=[0, 2])
+    assert signature.shapes == [(1, 1)]
+
+
+@pytest.mark.parametrize(("limit", "on_the_loop"), [(1e9, [False, True, False]), (0, [False] * 3)])
+def test_only_a_lone_request_of_a_shape_that_was_quick_skips_the_threads(monkeypatch, limit, on_the_loop):
+    async def run():
+        queue = Scheduler(())
+        for size in 1, 1, 2:
+            await queue.submit(signature, {"x": np.ones((1, size))})
+
+    monkeypatch.setattr(scheduler, "_INLINE_SECONDS", limit)
+    signature = Doubling()
+    asyncio.run(run())
+    assert [each is threading.current_thread() for each in signature.threads] == on_the_loop
