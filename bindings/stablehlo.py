@@ -14,6 +14,8 @@ import numpy as np
 from bindings import numpy_types, require
 
 _PURPOSE = "Reading a JAX export"
+# Many times what a whole module takes.
+_SECONDS, _SECONDS_PER_BYTE = 30, 1e-5
 # Attributes of the dialect, each with the fields that become entries of `Operation.attrs`.
 _RECORDS = {
     "DotDimensionNumbers": """lhs_batching_dimensions rhs_batching_dimensions lhs_contracting_dimensions
@@ -62,15 +64,19 @@ class Block:
 
 
 def read(artifact: bytes) -> dict[str, Block]:
-    """The module's functions by name. A child process reads them, since damage can crash MLIR's reader."""
+    """The module's functions by name. A child process reads them, since damage can crash or hang MLIR."""
     require("jaxlib", _PURPOSE, "jax")
-    child = subprocess.run(
-        [sys.executable, "-P", "-c", f"import {__name__}; {__name__}._read_standard_input()"],
-        input=artifact,
-        capture_output=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        check=False,
-    )
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-c", f"import {__name__}; {__name__}._read_standard_input()"],
+            input=artifact,
+            capture_output=True,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            check=False,
+            timeout=_SECONDS + len(artifact) * _SECONDS_PER_BYTE,
+        )
+    except subprocess.TimeoutExpired:
+        raise UnreadableModuleError("its reader did not finish") from None
     if child.returncode:
         lines = child.stderr.decode(errors="replace").strip().splitlines()
         raise UnreadableModuleError(lines[-1] if child.returncode > 0 and lines else "its reader crashed")

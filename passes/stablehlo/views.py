@@ -137,7 +137,8 @@ def dense(emit: Emitter, x: View, layout: Layout | None = None) -> Value:
     repeats = [1 if axis is None or axis in x.varying else size_of(emit, x, axis) for axis in layout]
     if all(same(count, 1) for count in repeats):
         return value
-    if len(layout) > _MAX_BROADCAST_RANK:
+    # Grappler swaps Max(Relu(x)) without updating shapes, and then drops a BroadcastTo after it as a no-op.
+    if len(layout) > _MAX_BROADCAST_RANK or value.node.op in ("Max", "Min"):
         return emit.op("Tile", value, emit.vector(repeats))
     sizes = emit.vector([1 if axis is None else size_of(emit, x, axis) for axis in layout])
     return emit.op("BroadcastTo", value, sizes) if x.varying else emit.op("Fill", sizes, scalar(emit, x))

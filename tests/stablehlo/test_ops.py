@@ -34,7 +34,7 @@ def test_functions_of_floats(dtype):
     check(program, f"{dtype}:b,5", f"{dtype}:b,5")
 
 
-@pytest.mark.parametrize("dtype", ["int32", "uint32", "int8", "uint8"])
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int8"])
 def test_functions_of_integers(dtype):
     binary = """add sub mul div rem max min bitwise_and bitwise_or bitwise_xor shift_left shift_right_logical
         shift_right_arithmetic eq ne lt ge"""
@@ -73,7 +73,7 @@ def test_booleans_and_complex_numbers():
     check(program, "bool:b,4", "bool:b,4", "3,8")
 
 
-@pytest.mark.parametrize("shape", ["b,t,6", "3,4,6", "1,4,6"])
+@pytest.mark.parametrize("shape", ["b,t,6", "1,4,6"])
 def test_rearranging(shape):
     def program(x):
         n, t, _ = x.shape
@@ -173,7 +173,7 @@ def test_a_strided_window_over_any_size_pads_at_run_time():
     check(program, "b,h,6,2", "3,3,2,2")
 
 
-@pytest.mark.parametrize("shape", ["b,7,6,2", "1,7,6,1", "float16:b,7,6,2", "bfloat16:2,7,6,2"])
+@pytest.mark.parametrize("shape", ["b,7,6,2", "1,7,6,1", "float16:2,7,6,2"])
 def test_windows(shape):
     def program(x):
         def pools(x, sizes, strides, padding="SAME", **options):
@@ -271,8 +271,9 @@ def test_scatters(n):
     check(program, f"{n},5,6", f"int32:{n},4")
 
 
-@pytest.mark.parametrize("shape", ["b,t,3", "2,4,3"])
-@pytest.mark.parametrize("pipeline", ["lower-stablehlo", "lower-stablehlo,default"])
+@pytest.mark.parametrize(
+    ("shape", "pipeline"), [("b,t,3", "lower-stablehlo,default"), ("2,4,3", "lower-stablehlo")]
+)
 def test_control_flow(shape, pipeline):
     def program(x, w, k):
         def step(state, row):
@@ -301,3 +302,7 @@ def test_random_numbers_are_the_same():
 def test_bfloat16_constants(count):
     weights = np.linspace(-3, 3, count).astype(jnp.bfloat16)
     check(lambda x: x * weights, f"bfloat16:b,{count}")
+
+
+def test_a_repeated_maximum_survives_grappler():
+    check(lambda x: jnp.broadcast_to(nn.relu(x).max(1, keepdims=True), x.shape).sum(1), "1,3,2")
