@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from passes.cli import bench, export, inspect, list_passes, optimize, run, serve, trt, verify
+from passes.cli import bench, export, inspect, list_passes, optimize, run, serve, trt, tune, verify
 from passes.cli.groups import with_groups
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "optimize": optimize.optimize,
     "trt": trt.trt,
+    "tune": tune.tune,
     "run": run.run,
     "verify": verify.verify,
     "bench": bench.bench,
