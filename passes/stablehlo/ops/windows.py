@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bindings.stablehlo import Operation
+from passes.ir import DType
 from passes.stablehlo.emitter import Size, Unsupported, require, same
 from passes.stablehlo.ops.elementwise import binary
 from passes.stablehlo.ops.reductions import is_neutral, reducer_of
@@ -109,6 +110,9 @@ def _pool_layout(x: View, moving: Sequence[int]) -> list[int | None] | None:
 def _pooled(scope: Scope, reducer: str, x: View, initial: View, window: _Window) -> View | None:
     layout = _pool_layout(x, window.moving_axes())
     if reducer not in ("add", "maximum", "minimum") or not x.dtype.is_floating or layout is None:
+        return None
+    # A CPU has no 3-D pools of these types.
+    if len(layout) == 5 and x.dtype in (DType.FLOAT16, DType.FLOAT64):
         return None
     if reducer == "minimum":
         negated = _pooled(scope, "maximum", apply(scope, "Neg", x), apply(scope, "Neg", initial), window)
