@@ -32,6 +32,7 @@ _OTHER_BUILT_INS = (
     "passes.tpu_partition",
     "passes.stablehlo",
     "passes.trt.tftrt",
+    "passes.trt.tuning",
 )
 
 
