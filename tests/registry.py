@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from passes.manager import registry
+from passes.manager import analyses, registry
 
 
 @contextlib.contextmanager
@@ -18,6 +18,7 @@ def forgetting(*folders):
     with pytest.MonkeyPatch.context() as patch:
         for table in ("_definitions", "_conditions", "_implementations"):
             patch.setattr(registry, table, getattr(registry, table).copy())
+        patch.setattr(analyses, "_analyses", analyses._analyses.copy())
         patch.setattr(sys, "path", [*map(str, folders), *sys.path])
         patch.setattr(sys, "dont_write_bytecode", True)
         try:

@@ -9,10 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bindings import tensorflow
-from passes.bench import environment, variants
+from passes.bench import baseline, environment, statistics, variants
 from passes.bench.variants import ModelFile, Stored, Variant
 from passes.bench.worker import Worker, WorkerError
 from passes.execute.loader import is_saved_model
@@ -28,8 +26,6 @@ from passes.verify.native import native
 from passes.verify.subject import Rejected, Result, Subject, Trial
 from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, mixed_precision
 
-FORMAT_VERSION = 1
-ROUNDS = 10
 ORIGINAL = Variant("original")
 # A row's status. Only the first has a speed, and only the last two are faults.
 TIMED, UNAVAILABLE, WRONG, FAILED = "timed", "unavailable", "wrong", "failed"
@@ -48,6 +44,10 @@ class Contest:
     tolerance: Tolerance | None = None
     shapes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     progress: Callable[[str], None] = lambda message: None
+    # Earlier results to compare with.
+    baseline: Mapping[str, Any] | None = None
+    # A worker has only the plugins' passes, while this process may have registered more.
+    converts_here: bool = False
 
     def run(
         self, entries: Sequence[Variant], candidates: Iterable[Trial], outputs: Result | None = None
@@ -57,8 +57,11 @@ class Contest:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         self.progress("computing the original's outputs")
         self._trial, self._expected, notes = self._reference(candidates, outputs)
+        inputs = {key: list(array.shape) for key, array in self._trial.feeds.items()}
+        if self.baseline is not None:
+            baseline.check_comparable(self.baseline, inputs, self.threads)
         rows: dict[str, dict[str, Any]] = {}
-        timers: dict[str, Callable[[float], Latencies | None]] = {}
+        timers: dict[str | None, Callable[[float], Latencies | None]] = {None: statistics.time_reference}
         with tempfile.TemporaryDirectory(prefix="graphpass-") as folder, contextlib.ExitStack() as workers:
             for number, variant in enumerate(entries):
                 row = rows[variant.name] = {**vars(variant), "status": FAILED}
@@ -69,26 +72,26 @@ class Contest:
                 except WorkerError as error:
                     row["reason"] = str(error)
             self.progress("timing")
-            for name, latencies in take_turns(timers, self.seconds).items():
-                rows[name] |= {
-                    "status": TIMED,
-                    "speed": summary(latencies, variants.batch_of(self._trial)),
-                }
-        baseline = rows.get(ORIGINAL.name, {}).get("speed")
-        for row in rows.values():
-            if baseline and "speed" in row:
-                row["speed"]["speedup"] = round(baseline["median_ms"] / row["speed"]["median_ms"], 3)
-        return {
-            "version": FORMAT_VERSION,
+            timed = statistics.take_turns(timers, self.seconds)
+        machine = statistics.machine(timed.pop(None))
+        for name, rounds in timed.items():
+            speed = statistics.speed(rounds, timed.get(ORIGINAL.name), variants.batch_of(self._trial))
+            rows[name] |= {"status": TIMED, "speed": speed}
+        results = {
+            "version": baseline.FORMAT_VERSION,
             "hardware": environment.hardware(),
             "versions": environment.versions(),
             "model": str(self.file.path),
             "signature": self._trial.signature,
-            "inputs": {key: list(array.shape) for key, array in self._trial.feeds.items()},
+            "inputs": inputs,
             "threads": self.threads,
             "notes": notes,
+            "machine": machine,
             "rows": list(rows.values()),
         }
+        if self.baseline is not None and timed:
+            results["baseline"] = baseline.compare(results, self.baseline)
+        return results
 
     def _reference(
         self, candidates: Iterable[Trial], outputs: Result | None
@@ -129,10 +132,14 @@ class Contest:
         self.progress(f"converting: {variant.name}")
         tensors = self.model.signatures[key].inputs
         shapes = {self.model.graph.value(tensors[k]).name: [x.shape] for k, x in self._trial.feeds.items()}
+        arguments = original, variant, {**shapes, **self.shapes}, target
+        if self.converts_here:
+            stored, cost = variants.convert(*arguments)
+            # The peak is the caller's.
+            row["conversion"] = {**cost, "peak_megabytes": None}
+            return stored
         with Worker() as worker:
-            stored, row["conversion"] = worker.call(
-                variants.convert, original, variant, {**shapes, **self.shapes}, target
-            )
+            stored, row["conversion"] = worker.call(variants.convert, *arguments)
         return stored
 
     def _start(
@@ -195,32 +202,3 @@ def _in_numpy(model: Model) -> Subject:
             raise
 
     return Subject(model, run)
-
-
-def take_turns(
-    timers: Mapping[str, Callable[[float], Latencies | None]], seconds: float
-) -> dict[str, Latencies]:
-    """Time each for `seconds`, in rotating rounds so that drift hits all alike. None drops one out."""
-    names, results = list(timers), {name: Latencies() for name in timers}
-    for round_number in range(ROUNDS if names else 0):
-        first = round_number % len(names)
-        for name in [*names[first:], *names[:first]]:
-            if name not in results:
-                continue
-            if (latencies := timers[name](seconds / ROUNDS)) is None:
-                del results[name]
-            else:
-                results[name].wall += latencies.wall
-                results[name].cpu += latencies.cpu
-    return results
-
-
-def summary(latencies: Latencies, batch: int) -> dict[str, Any]:
-    median, p99 = np.percentile(latencies.wall, [50, 99]).tolist()
-    return {
-        "calls": len(latencies.wall),
-        "median_ms": round(median * 1e3, 4),
-        "p99_ms": round(p99 * 1e3, 4),
-        "cpu_ms": round(float(np.median(latencies.cpu)) * 1e3, 4),
-        "items_per_second": round(batch * len(latencies.wall) / sum(latencies.wall), 2),
-    }

@@ -32,6 +32,15 @@ class ModelFile:
     reading: Mapping[str, Any] = field(default_factory=dict)
     plugins: Sequence[str] = ()
 
+    @classmethod
+    def written(cls, path: Path, model: Model, key: str, plugins: Sequence[str]) -> "ModelFile":
+        """The file that a model has been saved to, read for one of its signatures."""
+        if path.is_dir():
+            return cls(path, {"tags": formats.origin_of(model).tags}, plugins)
+        signature = model.signatures[key]
+        reading = {"inputs": [*signature.inputs.values()], "outputs": [*signature.outputs.values()]}
+        return cls(path, reading, plugins)
+
     def load(self) -> Model:
         self.load_plugins()
         return formats.load(self.path, **self.reading)
@@ -76,12 +85,7 @@ def convert(
     model, seconds = timed(lambda: _write_variant(original.file.load(), variant, shapes, target))
     cost = {"seconds": round(seconds, 3), "peak_megabytes": peak_megabytes()}
     signature = model.signatures[original.key]
-    reading = (
-        {"tags": formats.origin_of(model).tags}
-        if target.is_dir()
-        else {"inputs": [*signature.inputs.values()], "outputs": [*signature.outputs.values()]}
-    )
-    file = dataclasses.replace(original.file, path=target, reading=reading)
+    file = ModelFile.written(target, model, original.key, original.file.plugins)
     # Keep the original's loader (Session or tf.saved_model.load), for a fair comparison.
     return dataclasses.replace(original, file=file, signature=signature), cost
 

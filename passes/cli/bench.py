@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _GPU_PRECISIONS = (Precision.FP32, Precision.FP16)
 _SPEED_COLUMNS = {
     "median ms>": ("speed", "median_ms", ",.3f"),
+    "95% interval>": ("speed", "median_ms_interval", ",.3f"),
     "p99 ms>": ("speed", "p99_ms", ",.3f"),
     "items/s>": ("speed", "items_per_second", ",.1f"),
     "speed-up>": ("speed", "speedup", ".2f"),
@@ -56,10 +57,14 @@ def bench(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.json", help="Also write the JSON.")] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="EARLIER.json", help="Exit 1 if a row is slower than in this report.")
+    ] = None,
     force: Force = False,
     plugin: Plugins = None,
 ) -> None:
     """Time a model beside its optimized and converted forms. One whose outputs are wrong gets no speed."""
+    from passes.bench.baseline import read_baseline
     from passes.bench.contest import FAILED, WRONG, Contest
     from passes.bench.variants import ModelFile
     from passes.cli.comparing import FAILED as COMPARISON_FAILED
@@ -74,6 +79,7 @@ def bench(
     asked = {**listed, "signature": reading.signature}
     file = ModelFile(model, {key: value for key, value in asked.items() if value}, plugin or ())
     file.load_plugins()
+    earlier = None if baseline is None else read_baseline(baseline)
     for text in pipeline or ():
         Pipeline.parse(text).check_order()
     with terminal.progress() as progress:
@@ -89,14 +95,20 @@ def bench(
         if outputs is not None and outputs.keys() != (keys := source.model.signatures[key].outputs.keys()):
             raise GraphpassError(f"--expected {expected}: it must hold the outputs {', '.join(keys)}")
         if report is not None:
-            check_file(report, [*protected, *filter(Path.is_file, map(Path, plugin or ()))], force)
+            check_file(
+                report,
+                [*protected, *filter(Path.is_file, map(Path, plugin or ())), *filter(None, [baseline])],
+                force,
+            )
         ranges = {name: each for name, each in source.shapes.items() if len(each[0]) > 1}
         at_optimum = dataclasses.replace(
             source, shapes={**source.shapes, **{name: [each[0][1:2]] for name, each in ranges.items()}}
         )
         trials = (trial for batch in trials_for(at_optimum, key, feeds, comparing.seed) for trial in batch)
         file = dataclasses.replace(file, path=origin_of(source.model).path or model)
-        contest = Contest(file, source.model, seconds, threads, tolerance_of(comparing), ranges, progress)
+        contest = Contest(
+            file, source.model, seconds, threads, tolerance_of(comparing), ranges, progress, earlier
+        )
         results = contest.run(_variants(source.model, pipeline, precision), trials, outputs)
     document = json.dumps(results, indent=2)
     if as_json:
@@ -106,7 +118,8 @@ def bench(
     if report is not None:
         write_file(report, document + "\n", force=force)
         (terminal.complain if as_json else terminal.say)(f"wrote {report}")
-    if any(row["status"] in (WRONG, FAILED) for row in results["rows"]):
+    has_regressed = results.get("baseline", {}).get("regressed")
+    if has_regressed or any(row["status"] in (WRONG, FAILED) for row in results["rows"]):
         raise Exit(COMPARISON_FAILED)
 
 
@@ -115,6 +128,7 @@ def _variants(
 ) -> list["Variant"]:
     from bindings import tensorrt
     from passes.bench.contest import ORIGINAL
+    from passes.bench.harness import variants_of
     from passes.bench.variants import Variant
     from passes.trt.engines.node import find_engines
     from passes.trt.runtime.queue import why_no_gpu
@@ -129,8 +143,7 @@ def _variants(
     elif not (stored or pipelines) and tensorrt.is_installed() and why_no_gpu() is None:
         precisions = _GPU_PRECISIONS
     for text in pipelines or ([] if stored and not precisions else ["default"]):
-        entries.append(Variant(text if text != ORIGINAL.name else f"pipeline {text}", text))
-        entries += [Variant(f"{text} + {each.value}", text, each.value) for each in precisions or ()]
+        entries += variants_of(text, [each.value for each in precisions or ()])
     return list(dict.fromkeys(entries))
 
 
@@ -139,7 +152,7 @@ def _print_results(results: Mapping[str, Any]) -> None:
 
     def cells(row: Mapping[str, Any], columns: Mapping[str, tuple[str, str, str]]) -> list[str]:
         figures = [(row.get(part, {}).get(key), style) for part, key, style in columns.values()]
-        return ["-" if figure is None else format(figure, style) for figure, style in figures]
+        return ["-" if figure is None else _formatted(figure, style) for figure, style in figures]
 
     rows, hardware = results["rows"], results["hardware"]
     inputs = [f"{key}{format_shape(shape)}" for key, shape in results["inputs"].items()]
@@ -160,5 +173,16 @@ def _print_results(results: Mapping[str, Any]) -> None:
     for row in rows:
         if "reason" in row:
             terminal.say(f"{row['name']}: no speed ({row['status']}): {row['reason']}")
-    for note in results["notes"]:
+    compared = results.get("baseline", {})
+    for row in compared.get("rows", ()):
+        other = "" if row["baseline"] == row["name"] else f" for {row['baseline']}"
+        verdict = "REGRESSION" if row["regressed"] else "no regression"
+        terminal.say(
+            f"{verdict}: {row['name']}: {row['measure']} is {row['ratio']} times the baseline's{other}"
+        )
+    for note in (*results["notes"], *compared.get("notes", ())):
         terminal.say(f"note: {note}")
+
+
+def _formatted(figure: float | list[float], style: str) -> str:
+    return "-".join(format(each, style) for each in (figure if isinstance(figure, list) else [figure]))

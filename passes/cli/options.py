@@ -1,6 +1,7 @@
 """The groups of options that commands share."""
 
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,11 @@ Feeds = Annotated[
     list[str] | None,
     Option("--feed", metavar="NAME=FILE.npy", help="The value of an input, or FILE.npz for several."),
 ]
+
+
+class DumpFormat(Enum):
+    PBTXT = "pbtxt"
+    TEXT = "text"
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,9 @@ class Rewriting:
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph after each pass, as text.")] = (
         None
     )
+    dump_format: Annotated[
+        DumpFormat, Option(help="For --dump: a text GraphDef, or one line for each node.")
+    ] = DumpFormat.PBTXT
     reproducer: Annotated[
         Path | None, Option(metavar="DIR", help="If a pass fails or is wrong, write a graph that shows it.")
     ] = None

@@ -54,7 +54,7 @@ class RewriteCommand:
             self._verification = Verification(self.source, output, options, comparing, self.feeds, progress)
 
         self.hooks: list[Hook] = []
-        self.hooks += [Dump(options.dump)] if options.dump else []
+        self.hooks += [Dump(options.dump, format=options.dump_format.value)] if options.dump else []
         self.hooks += [CheckStructure()] if options.check or options.plugin else []
         self.hooks += (
             [Reproducer(options.reproducer, [*options.plugin_flags, "--check"])] if options.reproducer else []

@@ -119,9 +119,13 @@ def encode_attr(value: Any) -> Proto:
 
 
 def normalize_attr(value: Any) -> Any:
-    """Accept lists and NumPy values where a caller sets an attribute."""
+    """Accept lists, and NumPy's values and types, where a caller sets an attribute."""
+    if type(value) in _KINDS:
+        return value
     if isinstance(value, list | tuple):
         return tuple([normalize_attr(item) for item in value])
+    if isinstance(value, np.dtype | type) or hasattr(value, "as_datatype_enum"):
+        return DType.of(value)
     if isinstance(value, np.generic):
         return value.item()
     return Tensor.of(value) if isinstance(value, np.ndarray) else value

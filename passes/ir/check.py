@@ -29,7 +29,7 @@ def find_faults(model: Model) -> Iterator[Fault]:
     """Broken edges, cycles, mixed loop frames, and nodes that disagree with their op or function."""
     for graph in model.graphs:
         where = f" of function {graph.name!r}" if graph.name else ""
-        faults = [(node, problem) for node in graph for problem in _node_problems(node)]
+        faults = [(node, problem) for node in graph for problem in node_problems(node)]
         try:
             faults += _mixed_frames(graph)
         except GraphpassError as error:
@@ -44,7 +44,7 @@ def find_faults(model: Model) -> Iterator[Fault]:
             yield Fault(f"function {name!r}", "it is called from outside, but gone")
 
 
-def _node_problems(node: Node) -> Iterator[str]:
+def node_problems(node: Node) -> Iterator[str]:
     if any(source.is_removed or source.graph is not node.graph for source in node.predecessors):
         yield "it reads a node that is not in its graph"
     if any((node, position) not in value.uses for position, value in enumerate(node.inputs)):
@@ -69,6 +69,16 @@ def _against_definition(node: Node, definition: OpDef) -> Iterator[str]:
         allowed, value = attr.allowed_values.list.type, node.attrs.get(attr.name)
         if allowed and type(value) is DType and value.base not in allowed:
             yield f"{node.op} does not allow {attr.name}={value}"
+        words = [word.decode() for word in attr.allowed_values.list.s]
+        if words and type(value) is str and value not in words:
+            yield f"{node.op} takes {attr.name} from {words}, not {value!r}"
+        if type(value) in (int, float, str, tuple) and (type(value) is tuple) != attr.type.startswith("list"):
+            yield f"the attribute {attr.name!r} of {node.op} must be of type {attr.type}"
+    for arg in definition.inputs:
+        count, least = node.attrs.get(arg.number_attr), definition.minimums.get(arg.number_attr, 0)
+        if type(count) is int and count < least:
+            yield f"{node.op} takes at least {least} inputs as {arg.name!r}, not {count}"
+    yield from filter(None, map(definition.misspelling, node.attrs))
     tensor = node.attrs.get("value")
     if node.op == "Const" and isinstance(tensor, Tensor) and tensor.dtype is not node.output.dtype:
         yield f"a Const of {node.output.dtype} holds {tensor.dtype}"

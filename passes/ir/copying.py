@@ -2,7 +2,8 @@
 
 import copy
 
-from passes.ir import Function, Model
+from passes.ir.function import Function
+from passes.ir.model import Model
 
 
 def copy_function(function: Function, model: Model) -> Function:
@@ -28,4 +29,5 @@ def copy_model(model: Model) -> Model:
     twin.signatures, twin.endpoints = copy.deepcopy(model.signatures), copy.deepcopy(model.endpoints)
     twin.variables, twin.attachments = dict(model.variables), dict(model.attachments)
     twin.origin, twin.metadata = copy.copy(model.origin), dict(model.metadata)
+    twin.pinned_signatures, twin.endpoints_match_graph = model.pinned_signatures, model.endpoints_match_graph
     return twin

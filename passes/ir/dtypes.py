@@ -17,7 +17,10 @@ _REF_OFFSET = 100
 
 
 class DType(IntEnum):
-    """An element type, numbered as in TensorFlow. Numbers that have no name here are kept as they are."""
+    """An element type, numbered as in TensorFlow. Numbers that have no name here are kept as they are.
+
+    It equals the same type of NumPy or TensorFlow, and its own name: `np.float32`, `tf.float32`, `"float32"`.
+    """
 
     UNKNOWN = 0
     FLOAT32 = 1
@@ -54,8 +57,12 @@ class DType(IntEnum):
         return member
 
     @classmethod
-    def of(cls, dtype: DTypeLike) -> DType:
-        """The type that holds a NumPy dtype."""
+    def of(cls, dtype: DTypeLike | DType) -> DType:
+        """The type for a NumPy or TensorFlow dtype."""
+        if isinstance(dtype, DType):
+            return dtype
+        if (number := getattr(dtype, "as_datatype_enum", None)) is not None:
+            return cls(number)
         resolved = np.dtype(dtype)
         if resolved.kind in "OSU":
             return cls.STRING
@@ -64,6 +71,20 @@ class DType(IntEnum):
                 return cls.BFLOAT16
             raise GraphpassError(f"TensorFlow has no type for NumPy's {resolved}")
         return _FROM_NUMPY[resolved]
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is DType:
+            return self is other
+        if isinstance(other, str):
+            return other == str(self)
+        if isinstance(other, np.dtype) or (isinstance(other, type) and issubclass(other, np.generic)):
+            return self.has_numpy and not self.is_quantized and self.numpy == other
+        return int.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -92,7 +113,7 @@ class DType(IntEnum):
 
     @property
     def is_floating(self) -> bool:
-        return self in (DType.FLOAT32, DType.FLOAT64, DType.FLOAT16, DType.BFLOAT16)
+        return self in _FLOATING
 
     @property
     def is_integer(self) -> bool:
@@ -100,13 +121,15 @@ class DType(IntEnum):
 
     @property
     def is_complex(self) -> bool:
-        return self in (DType.COMPLEX64, DType.COMPLEX128)
+        return self in _COMPLEX
 
     @property
     def is_quantized(self) -> bool:
         return self in _QUANTIZED
 
 
+_FLOATING = frozenset({DType.FLOAT32, DType.FLOAT64, DType.FLOAT16, DType.BFLOAT16})
+_COMPLEX = frozenset({DType.COMPLEX64, DType.COMPLEX128})
 _QUANTIZED: dict[DType, np.dtype[Any]] = {
     dtype: np.dtype(str(dtype)[1:]) for dtype in DType if dtype.name.startswith("Q")
 }

@@ -9,6 +9,7 @@ from passes.ir.dtypes import DType
 from passes.ir.graph import Graph
 from passes.ir.node import Node, Value
 from passes.ir.semantics import ARG, CONTROL_RET, RETVAL
+from passes.ir.text import function_lines
 
 if TYPE_CHECKING:
     from passes.ir.model import Model
@@ -35,6 +36,9 @@ class Function(Graph):
     def __len__(self) -> int:
         """The nodes that a file would hold, which has none for the boundary."""
         return len(self._nodes) - len(self.argument_nodes) - len(self.result_nodes) - 1
+
+    def __str__(self) -> str:
+        return "\n".join(function_lines(self))
 
     @property
     def arguments(self) -> list[Value]:

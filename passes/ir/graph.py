@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from passes.ir import replace
+from passes.ir import replace, text, uses
 from passes.ir.attrs import normalize_attr, shared
 from passes.ir.dtypes import DType
 from passes.ir.errors import GraphpassError, suggestion
 from passes.ir.guards import forget_guards, forward_predecessors, note_new_dependency
-from passes.ir.node import FED, Node, Value
-from passes.ir.opdefs import find_op, op_names
+from passes.ir.node import FED, Node, Value, check_values
+from passes.ir.opdefs import OpDef, find_op, op_names
 from passes.ir.semantics import PLACEHOLDER
 
 if TYPE_CHECKING:
@@ -29,6 +29,9 @@ class Graph:
 
     Iterating gives a snapshot of the nodes, less those that are removed meanwhile.
     """
+
+    # Shape inference lives in `passes.ops`, above the IR. `passes.formats` puts it here.
+    shape_inference: ClassVar[Callable[[Graph], None] | None] = None
 
     def __init__(self, model: Model, name: str = "") -> None:
         self.model = model
@@ -61,7 +64,15 @@ class Graph:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name or 'main'}: {len(self)} nodes>"
 
+    def __str__(self) -> str:
+        return "\n".join(text.graph_lines(self))
+
+    def update_shapes(self) -> None:
+        if Graph.shape_inference is not None:
+            Graph.shape_inference(self)
+
     def node(self, name: str) -> Node:
+        """The node of that name."""
         if name not in self._nodes:
             where = f"function {self.name!r}" if self.name else "the graph"
             raise GraphpassError(f"{where} has no node {name!r}.{suggestion(name, self._nodes)}")
@@ -191,7 +202,24 @@ class Graph:
         need no value. Returns False, changing nothing, for placeholders, control flow, TPU nodes and an
         Identity that has to stay.
         """
-        return replace.replace(node, [values] if isinstance(values, Value) else values)
+        values = [values] if isinstance(values, Value) else values
+        if not isinstance(values, list | tuple) or any(
+            v is not None and type(v) is not Value for v in values
+        ):
+            raise GraphpassError(
+                f"node {node.name!r} cannot be replaced by a {type(values).__name__}: "
+                "give a Value for each output, such as build.constant(array) or node.output"
+            )
+        vet = self.model.vet_replacement
+        return (vet is None or vet(node, values)) and replace.replace(node, values)
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        """Make the readers of `old`, and the model's outputs that are `old`, use `new` instead.
+
+        The nodes that compute `new` keep reading `old`, so this also inserts ops after a value. Unlike
+        `replace` it is meant for changing what the model computes. It takes time linear in the graph.
+        """
+        uses.replace_uses(old, new)
 
     def bypass(self, node: Node) -> None:
         """Delete a node that only control edges leave; what waited for it waits for its dependencies."""
@@ -223,6 +251,7 @@ class Graph:
             self.version += 1
 
     def rename(self, node: Node, name: str) -> None:
+        """Give an unused name to a node that callers do not feed, fetch or run."""
         if node.is_pinned or name in self._nodes:
             raise GraphpassError(f"node {node.name!r} cannot be renamed to {name!r}")
         del self._nodes[node.name]
@@ -293,11 +322,20 @@ class Graph:
             if lost.outputs and len(lost.output.uses) <= _FEW_READERS:
                 self.journal += lost.output.users
 
+    def check_attr_name(self, definition: OpDef, key: str) -> None:
+        """Raise if the attribute is misspelt, unless the graph came with it."""
+        if (problem := definition.misspelling(key)) and not any(key in node._attrs for node in self):
+            raise GraphpassError(problem)
+
     def _signature(
         self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any] | None, types: Sequence[DType] | None
     ) -> tuple[dict[str, Any], Sequence[DType]]:
         complete = {key: normalize_attr(value) for key, value in (attrs or {}).items()}
+        check_values(op, inputs)
         if (definition := find_op(op)) is not None:
+            for key in complete:
+                if key not in definition.attr_types:
+                    self.check_attr_name(definition, key)
             definition.infer_attrs([value.dtype for value in inputs], complete)
             for key, kind in definition.attr_types.items():
                 if key not in complete and key not in definition.defaults:

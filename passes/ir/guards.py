@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class Guard(NamedTuple):
-    """Conservative: a flag may be set needlessly, but is never missing."""
+    """Whether a node waits for `effects`, is `conditional` on a Switch, or is in loop `frames`.
+
+    A flag may be set needlessly, but is never missing.
+    """
 
     # The node, or one that it waits for, has effects, is in a TPU cluster or awaits an op that can fail.
     effects: bool = False
@@ -37,7 +40,7 @@ def forward_predecessors(node: Node) -> list[Node]:
 
 
 def guard_of(node: Node) -> Guard:
-    """Cached on the nodes, so that asking about all of a graph takes linear time."""
+    """What a node waits for besides data. Cached, so that asking about all of a graph takes linear time."""
     if node._guard is not None:
         return node._guard
     stack, open_nodes = [node], set()

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from numpy.typing import DTypeLike
+
+from passes.ir import interface
 from passes.ir.attrs import decode_attr, functions_named
+from passes.ir.dtypes import DType
 from passes.ir.errors import GraphpassError
 from passes.ir.function import Function
 from passes.ir.graph import Graph
-from passes.ir.node import Node
+from passes.ir.node import Node, Value
 from passes.ir.schema import GraphDef, Proto
+from passes.ir.shape import Dim
 from passes.ir.tensor import Tensor
+from passes.ir.text import model_lines
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,18 @@ class Origin(Protocol):
 
     def save(self, model: Model, path: str | os.PathLike[str], force: bool) -> None: ...
 
+    def to_graph_def(self, model: Model) -> Any: ...
+
+    @property
+    def stores_signatures(self) -> bool: ...
+
 
 class Model:
-    """What `passes.load` returns and passes edit."""
+    """What `passes.load` returns and passes edit. It prints with one line for each node.
+
+    Where a method takes a `signature`, that defaults to the only one or to `serving_default`. In a GraphDef,
+    the key of an input or output is the name of its node.
+    """
 
     def __init__(self) -> None:
         self.graph = Graph(self)
@@ -54,7 +69,18 @@ class Model:
         # ops that TensorFlow lacks.
         self.is_private = False
         self.origin: Origin | None = None
+        # False once the main graph has been made to compute something that the endpoints do not.
+        self.endpoints_match_graph = True
+        # `signatures` as `pin_signatures` last saw them.
+        self.pinned_signatures: dict[str, Signature] = {}
+        # The version at which each analysis ran, and its result.
+        self.analyses: dict[str, tuple[int, Any]] = {}
+        # While set, it sees each `Graph.replace` first, and may raise or refuse.
+        self.vet_replacement: Callable[[Node, Sequence[Value | None]], bool] | None = None
         self._library_edits = 0
+
+    def __str__(self) -> str:
+        return "\n".join(model_lines(self))
 
     @property
     def graphs(self) -> list[Graph]:
@@ -74,6 +100,55 @@ class Model:
     def producer(self) -> int:
         """The GraphDef version of the TensorFlow that wrote it; 0 if the file does not say."""
         return int(self.header.versions.producer)
+
+    def touch(self) -> None:
+        """Record an edit that is in no graph."""
+        self._library_edits += 1
+
+    def pin_signatures(self) -> None:
+        """Bring the main graph's inputs and outputs in step with edits to `signatures`."""
+        interface.pin_signatures(self)
+
+    def input(self, key: str | None = None, *, signature: str | None = None) -> Value:
+        """The input with that key, or the only one."""
+        self.graph.update_shapes()
+        return interface.find(self, "inputs", key, signature)
+
+    def output(self, key: str | None = None, *, signature: str | None = None) -> Value:
+        """The output with that key, or the only one."""
+        self.graph.update_shapes()
+        return interface.find(self, "outputs", key, signature)
+
+    def add_input(
+        self,
+        key: str,
+        dtype: DType | DTypeLike,
+        shape: Iterable[Dim | None] | None = None,
+        *,
+        signature: str | None = None,
+    ) -> Value:
+        """Add a placeholder to the signature. None is an unknown size, or an unknown rank."""
+        return interface.add_input(self, key, DType.of(dtype), shape, signature)
+
+    def add_output(self, key: str, value: Value, *, signature: str | None = None) -> None:
+        """Add a value of the main graph to the signature."""
+        interface.add_output(self, key, value, signature)
+
+    def rename_input(self, old: str, new: str, *, signature: str | None = None) -> None:
+        """Give an input another key."""
+        interface.rename(self, "inputs", old, new, signature)
+
+    def rename_output(self, old: str, new: str, *, signature: str | None = None) -> None:
+        """Give an output another key."""
+        interface.rename(self, "outputs", old, new, signature)
+
+    def remove_input(self, key: str, *, signature: str | None = None) -> None:
+        """Remove an input that no output of the signature needs."""
+        interface.remove(self, "inputs", key, signature)
+
+    def remove_output(self, key: str, *, signature: str | None = None) -> None:
+        """Remove an output. `prune` then deletes what only it needed."""
+        interface.remove(self, "outputs", key, signature)
 
     def add_function(self, name: str) -> Function:
         """A new, empty function under a unique name."""
@@ -136,4 +211,15 @@ class Model:
         """
         if self.origin is None:
             raise GraphpassError("only a model that came from passes.load can be saved")
+        self.pin_signatures()
         self.origin.save(self, path, force)
+
+    def to_graph_def(self) -> Any:
+        """The graph that `save` would write to a `.pb` file, so a SavedModel is frozen.
+
+        It is TensorFlow's own `GraphDef` if TensorFlow is installed, else a message with the same fields.
+        """
+        if self.origin is None:
+            raise GraphpassError("only a model that came from passes.load can become a GraphDef")
+        self.pin_signatures()
+        return self.origin.to_graph_def(self)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from passes.ir.attrs import ShapeAttr, functions_named, normalize_attr, shared
 from passes.ir.dtypes import Array, DType
-from passes.ir.errors import GraphpassError
+from passes.ir.errors import GraphpassError, suggestion
 from passes.ir.opdefs import OpDef, find_op
 from passes.ir.shape import Dim, Shape, Symbolic
 from passes.ir.tensor import Tensor
@@ -126,8 +126,41 @@ class Value:
         return f"<Value {self.name} {self.dtype}>"
 
 
+class _Inputs(list[Value]):
+    """A node's inputs. They read as fast as a list, and no edit gets past the use lists."""
+
+    __slots__ = ("node",)
+    node: Node
+
+    def __setitem__(self, position: Any, value: Any) -> None:
+        if not isinstance(position, int):
+            self._refuse()
+        self.node.set_input(position, value)
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise GraphpassError(
+            "a node's inputs cannot be edited as a list: "
+            "use node.set_input, or build a new node and call graph.replace"
+        )
+
+    append = clear = extend = insert = pop = remove = reverse = sort = __delitem__ = __iadd__ = _refuse
+
+
+# Shared by the nodes that have none.
+_NO_INPUTS = _Inputs()
+
+
+def check_values(op: str, inputs: Iterable[object]) -> None:
+    for position, value in enumerate(inputs):
+        if type(value) is not Value:
+            advice = "give its `output`" if isinstance(value, Node) else "wrap it in build.constant(...)"
+            raise GraphpassError(
+                f"input {position} of {op} is a {type(value).__name__}, not a Value: {advice}"
+            )
+
+
 class Node:
-    """One op of a graph. Make it with `Graph.add`; change it only through methods."""
+    """One op of a graph. Make it with `Graph.add`, and change it through methods."""
 
     __slots__ = (
         "_attrs",
@@ -174,7 +207,7 @@ class Node:
         self.is_stale = True
         # Nodes share these, so an edit makes a new mapping.
         self._attrs = shared(attrs)
-        self._inputs: list[Value] = []
+        self._inputs = _NO_INPUTS
         self._control_inputs = _NO_NODES
         self._control_users = _NO_NODES
         self._fed_op: str | None = None
@@ -225,7 +258,10 @@ class Node:
         if definition is not None and name in definition.defaults:
             return definition.defaults[name]
         if default is _REQUIRED:
-            raise GraphpassError(f"node {self.name!r} ({self.op}) lacks the attribute {name!r}")
+            near = suggestion(name, [*self._attrs, *(definition.defaults if definition else ())], 0.75)
+            raise GraphpassError(
+                f"node {self.name!r} ({self.op}) lacks the attribute {name!r}{near and '.'}{near}"
+            )
         return default
 
     @property
@@ -246,6 +282,8 @@ class Node:
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute that does not change the outputs' types; `Graph.rewrite` changes those."""
+        if name not in self._attrs and (definition := find_op(self.op)) is not None:
+            self.graph.check_attr_name(definition, name)
         self._attrs = {**self._attrs, name: normalize_attr(value)}
         self.graph.touch(self)
 
@@ -263,14 +301,18 @@ class Node:
         """Rewire one input. Nothing is forwarded: `Graph.replace` is the safe way to swap a value."""
         old = self._inputs[position]
         if old is not value:
+            if type(value) is not Value:
+                check_values(self.op, [*self._inputs[:position], value])
+            position %= len(self._inputs)
             del old._uses[self, position]
-            self._inputs[position] = value
+            list.__setitem__(self._inputs, position, value)
             value._uses[self, position] = None
             self.graph.rewired(self, lost=old.node, gained=value.node)
 
     def set_inputs(self, values: Iterable[Value]) -> None:
         """Rewire all inputs, leaving the attributes as they are."""
-        old, self._inputs = self._inputs, list(values)
+        old, self._inputs = self._inputs, _Inputs(values)
+        self._inputs.node = self
         for position, value in enumerate(old):
             del value._uses[self, position]
         for position, value in enumerate(self._inputs):
@@ -291,7 +333,8 @@ class Node:
 
     def connect(self, inputs: Iterable[Value], control_inputs: Iterable[Node] = ()) -> None:
         """Give a node that has no edges yet its inputs."""
-        self._inputs = list(inputs)
+        self._inputs = _Inputs(inputs)
+        self._inputs.node = self
         for position, value in enumerate(self._inputs):
             value._uses[self, position] = None
         for source in control_inputs:

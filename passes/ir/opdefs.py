@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -69,6 +70,16 @@ class OpDef:
         self.is_commutative: bool = proto.is_commutative
         self.has_refs = any(arg.is_ref for arg in self.inputs + self.outputs)
 
+    def misspelling(self, key: str) -> str | None:
+        """The complaint about an undeclared attribute that is nearly a declared one.
+
+        Any other may come from a newer TensorFlow, and passes through.
+        """
+        if key in self.attr_types or key.startswith("_"):
+            return None
+        meant = _nearest(key, tuple(self.attr_types))
+        return meant and f"{self.name} has no attribute {key!r}. Did you mean {meant!r}?"
+
     def arg_types(self, arg: Arg, attrs: Mapping[str, Any]) -> Sequence[DType] | None:
         """The type of each tensor of an argument; None if the attributes do not say how many there are."""
         if arg.type_list_attr:
@@ -133,6 +144,13 @@ class OpDef:
             raise GraphpassError(
                 f"the attributes of {self.name} call for {start} inputs, not {len(input_types)}"
             )
+
+
+@functools.lru_cache(maxsize=1024)
+def _nearest(key: str, declared: tuple[str, ...]) -> str | None:
+    by_letters = {name.lower(): name for name in declared}
+    near = difflib.get_close_matches(key.lower(), by_letters, n=1, cutoff=0.75)
+    return by_letters[near[0]] if near else None
 
 
 @functools.cache

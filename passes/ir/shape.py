@@ -72,7 +72,15 @@ def fits(sizes: Sequence[int], declared: Sequence[Dim | None]) -> bool:
     return len(sizes) == len(declared) and all(a == b for a, b in zip(sizes, declared) if isinstance(b, int))
 
 
+def contradicts(a: Shape | None, b: Shape | None) -> bool:
+    """Whether no tensor can have both shapes."""
+    if a is None or b is None:
+        return False
+    return len(a) != len(b) or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in zip(a, b))
+
+
 def element_count(shape: Shape | None) -> int | None:
+    """The number of elements, if every size is known."""
     known = static(shape)
     return None if known is None else math.prod(known)
 

@@ -1,9 +1,14 @@
 """Finding what some nodes depend on."""
 
-from collections.abc import Callable, Collection, Iterable
+from __future__ import annotations
 
-from passes.ir.graph import Graph
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
+
 from passes.ir.node import FED, Node, Value
+
+if TYPE_CHECKING:
+    from passes.ir.graph import Graph
 
 
 def ancestors(

@@ -1,8 +1,11 @@
 """Writing passes and running them in order."""
 
+from passes.manager.analyses import analyze, register_analysis
 from passes.manager.builder import Builder
 from passes.manager.context import Context, Hook, PassRecord
 from passes.manager.errors import PassError
+from passes.manager.in_memory import optimize
+from passes.manager.joining import join
 from passes.manager.patterns import Const, Either, Op
 from passes.manager.pipeline import Pipeline
 from passes.manager.registry import register_condition, register_pass, register_pipeline
@@ -23,7 +26,11 @@ __all__ = [
     "Pipeline",
     "Report",
     "Rule",
+    "analyze",
     "apply_rules",
+    "join",
+    "optimize",
+    "register_analysis",
     "register_condition",
     "register_pass",
     "register_pipeline",

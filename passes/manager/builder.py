@@ -1,13 +1,16 @@
 """Making the nodes that will stand in for another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from passes.ir import DType, Node, Tensor, Value
+from passes.ir import DType, FunctionRef, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
-from passes.ops.inference import infer_node
+from passes.ir.node import check_values
+from passes.ir.semantics import function_has_effects
+from passes.manager import splicing
+from passes.ops.inference import infer_node, infer_shapes
 
 
 class Builder:
@@ -25,6 +28,7 @@ class Builder:
 
     def multi_op(self, op: str, *inputs: Value, **attrs: Any) -> Sequence[Value]:
         """Add a node and return all its outputs."""
+        check_values(op, inputs)
         self._place_constants(inputs)
         node = self.graph.add(
             op, inputs, attrs, name=f"{self.node.name}/{op.lstrip('_')}", device=self.node.device
@@ -45,19 +49,47 @@ class Builder:
         value.node.set_device(original.device)
         return value
 
-    def constant(self, value: ArrayLike | Tensor, dtype: DType | None = None) -> Value:
+    def constant(self, value: ArrayLike | Tensor, dtype: DType | DTypeLike | None = None) -> Value:
         """Add a Const. Without `dtype`, an array keeps its type and Python numbers are int32 or float32."""
-        tensor = value if isinstance(value, Tensor) else Tensor.of(value, dtype)
+        tensor = (
+            value
+            if isinstance(value, Tensor)
+            else Tensor.of(value, None if dtype is None else DType.of(dtype))
+        )
         result = self.op("Const", value=tensor, dtype=tensor.dtype)
         self._unplaced.add(result.node)
         return result
 
+    def splice(
+        self, source: Model | Callable[..., Any], /, *inputs: Value, **named: Value
+    ) -> Sequence[Value]:
+        """Copy in a model or a TensorFlow function, applied to these values, and return its outputs.
+
+        A function is traced at the values' types and shapes. A model takes the inputs of its default
+        signature, in order or by key. Variables are frozen, and a part with effects stays a call.
+        """
+        check_values("splice", (*inputs, *named.values()))
+        if any(value.node.is_stale for value in (*inputs, *named.values())):
+            infer_shapes(self.graph)
+        if not isinstance(source, Model):
+            source, inputs, named = splicing.traced(source, inputs, named), (*inputs, *named.values()), {}
+        arguments, model = splicing.arguments_for(source, inputs, named), self.graph.model
+        function = splicing.import_model(source, model)
+        op = "StatefulPartitionedCall" if function_has_effects(model, function.name) else "PartitionedCall"
+        types = [value.dtype for value in function.results]
+        call = self.multi_op(op, *arguments, f=FunctionRef(function.name), Tout=types)[0].node
+        self.created[-1:-1] = splicing.inline_pure_calls(call)
+        infer_shapes(self.graph)
+        return call.outputs
+
     def discard(self) -> None:
         """Delete the nodes made here that nothing has come to use."""
-        for node in reversed(self.created):
-            if not node.is_removed and not node.is_used:
+        pending = list(self.created)
+        while pending:
+            if not (node := pending.pop()).is_removed and not node.is_used:
                 sources = node.predecessors
                 self.graph.remove(node)
+                pending += [source for source in sources if source in self.created]
                 self.graph.remove_if_unused(source for source in sources if source.name.endswith("/anchor"))
 
     def _place_constants(self, inputs: Sequence[Value]) -> None:

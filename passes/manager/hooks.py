@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from google.protobuf import text_format
 
@@ -36,13 +37,16 @@ class CheckStructure(Hook):
 
 
 class Dump(Hook):
-    """Writes the input, and the graph after each pass that changes it, as numbered text GraphDefs.
+    """Writes the input, and the graph after each pass that changes it, as numbered files.
 
-    They are for reading and comparing: large constants keep only their type and shape.
+    `"pbtxt"` is a text GraphDef and `"text"` is what `print(model)` shows. Both are for reading:
+    large constants keep only their type and shape.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = Path(folder)
+    def __init__(self, folder: str | os.PathLike[str], *, format: Literal["pbtxt", "text"] = "pbtxt") -> None:
+        if format not in ("pbtxt", "text"):
+            raise GraphpassError(f"the format of a dump is 'pbtxt' or 'text', not {format!r}")
+        self._folder, self._format = Path(folder), format
         self._count = 0
 
     def before_pass(self, model: Model, name: str) -> None:
@@ -55,15 +59,19 @@ class Dump(Hook):
             self._write(model, record.name.partition("{")[0])
 
     def _write(self, model: Model, label: str) -> None:
-        light = copy_model(model)
-        for graph in light.graphs:
-            for node in graph.find("Const"):
-                if (tensor := node.output.tensor) is not None and tensor.size > _DUMPED_ELEMENTS:
-                    node.set_attr("value", Tensor.from_proto(tensor.header()))
-        heading = f"# Not for running: constants of over {_DUMPED_ELEMENTS} elements are emptied.\n"
-        text = heading + text_format.MessageToString(to_graph_def(light))
-        (self._folder / f"{self._count:03}-{label}.pbtxt").write_text(text, encoding="utf-8")
+        suffix, text = ("txt", f"{model}\n") if self._format == "text" else ("pbtxt", _pbtxt(model))
+        (self._folder / f"{self._count:03}-{label}.{suffix}").write_text(text, encoding="utf-8")
         self._count += 1
+
+
+def _pbtxt(model: Model) -> str:
+    light = copy_model(model)
+    for graph in light.graphs:
+        for node in graph.find("Const"):
+            if (tensor := node.output.tensor) is not None and tensor.size > _DUMPED_ELEMENTS:
+                node.set_attr("value", Tensor.from_proto(tensor.header()))
+    heading = f"# Not for running: constants of over {_DUMPED_ELEMENTS} elements are emptied.\n"
+    return heading + text_format.MessageToString(to_graph_def(light))
 
 
 class Reproducer(Hook):

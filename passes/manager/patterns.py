@@ -14,8 +14,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from passes.ir import DType, Node, Value
-from passes.ir.opdefs import find_op, op_names
+from passes.ir import DType, GraphpassError, Node, Value
+from passes.ir.attrs import normalize_attr
+from passes.ir.opdefs import OpDef, find_op, op_names
 from passes.ir.semantics import is_protected
 
 Captures: TypeAlias = dict[str, Any]
@@ -49,7 +50,20 @@ class Op:
         self._operands = [operand for operand in operands if not isinstance(operand, EllipsisType)]
         self._name = name
         self._single_use = single_use
-        self._attrs: Mapping[str, Any] = attrs
+        self._attrs: Mapping[str, Any] = {key: normalize_attr(value) for key, value in attrs.items()}
+        for operand in self._operands:
+            if not isinstance(operand, str | Op | Const | Either):
+                raise GraphpassError(f"{operand!r} is no pattern: a number is matched by Const(equal_to=...)")
+        problems = [definition and self._mismatch(definition) for definition in map(find_op, self.ops)]
+        if problems and all(problems):
+            raise GraphpassError(f"the pattern can never match: {problems[0]}")
+
+    def _mismatch(self, definition: OpDef) -> str | None:
+        count, wanted = len(self._operands), len(definition.inputs)
+        is_fixed = not any(arg.is_list for arg in definition.inputs)
+        if is_fixed and (count > wanted or (count < wanted and not self._is_open)):
+            return f"{definition.name} takes {wanted} input{'s' * (wanted != 1)}, not {count}"
+        return next(filter(None, map(definition.misspelling, self._attrs)), None)
 
     def match_node(self, node: Node, captures: Captures) -> Iterator[Captures]:
         """Each way in which the node matches."""
@@ -80,9 +94,14 @@ class Op:
 class Const:
     """A constant. `name` captures its array; `equal_to` requires every element to be exactly that."""
 
+    ops = ("Const",)
+
     def __init__(self, name: str | None = None, *, equal_to: float | None = None) -> None:
         self._name = name
         self._equal_to = equal_to
+
+    def match_node(self, node: Node, captures: Captures) -> Iterator[Captures]:
+        return self.match(node.output, captures)
 
     def match(self, value: Value, captures: Captures) -> Iterator[Captures]:
         array, tensor = value.constant, value.tensor

@@ -28,6 +28,7 @@ class Pipeline:
 
     @classmethod
     def parse(cls, text: str) -> Pipeline:
+        """The same as `Pipeline(text)`."""
         return cls(text)
 
     def __str__(self) -> str:
@@ -79,6 +80,7 @@ class Pipeline:
         definitions = self.definitions()
         names = [definition.name for definition in definitions]
         for position, definition in enumerate(definitions):
+            Pipeline(*definition.requires)
             for word, others, side in (
                 ("after", definition.after, names[:position]),
                 ("before", definition.before, names[position + 1 :]),
@@ -89,6 +91,11 @@ class Pipeline:
 
     def run(self, model: Model, *, hooks: Sequence[Hook] = ()) -> Report:
         """Edit the model in place. After a PassError it may be half edited."""
+        if not isinstance(model, Model):
+            raise GraphpassError(
+                f"Pipeline.run takes a Model, not a {type(model).__name__}: read it with passes.load, "
+                "or give a GraphDef to passes.optimize"
+            )
         self.check_order()
         return execute(self._items, model, hooks)
 

@@ -41,10 +41,12 @@ class PassDefinition:
     name: str
     doc: str
     options: Mapping[str, Option]
-    run: Callable[[Model, Context, Mapping[str, Any]], None]
+    run: Callable[[Model, Context, Mapping[str, Any]], object]
     # Passes that must come earlier, or later, where a pipeline has them.
     after: tuple[str, ...] = ()
     before: tuple[str, ...] = ()
+    # Passes that run first, unless they have run already.
+    requires: tuple[str, ...] = ()
     # Where it was registered.
     module: str = ""
     implementation: Any = None
@@ -65,7 +67,7 @@ _implementations: list[tuple[Any, str]] = []
 
 
 def register_pass(
-    name: str, *, after: tuple[str, ...] = (), before: tuple[str, ...] = ()
+    name: str, *, after: tuple[str, ...] = (), before: tuple[str, ...] = (), requires: tuple[str, ...] = ()
 ) -> Callable[[_T], _T]:
     """Register a pass, which is one of:
 
@@ -74,6 +76,7 @@ def register_pass(
     - a rule; its keyword-only parameters that default to a number, a bool or text are options.
 
     `after` and `before` name passes that must run earlier, or later, in a pipeline that has them.
+    `requires` names passes or pipelines that are run just before this one, unless they have run already.
     """
     _check_name(name)
     module = _calling_module()
@@ -82,8 +85,9 @@ def register_pass(
         _add(
             dataclasses.replace(
                 _define_pass(name, implementation),
-                after=after,
-                before=before,
+                after=_names(after),
+                before=_names(before),
+                requires=_names(requires),
                 module=module,
                 implementation=implementation,
             )
@@ -130,10 +134,10 @@ def _define_pass(name: str, implementation: Any) -> PassDefinition:
         "context" in inspect.signature(implementation.run if is_class else implementation).parameters
     )
 
-    def run(model: Model, context: Context, chosen: Mapping[str, Any]) -> None:
+    def run(model: Model, context: Context, chosen: Mapping[str, Any]) -> object:
         keywords = _keywords(chosen)
         bound = implementation(**keywords).run if is_class else functools.partial(implementation, **keywords)
-        bound(model, **({"context": context} if wants_context else {}))
+        return bound(model, **({"context": context} if wants_context else {}))
 
     return PassDefinition(name, inspect.getdoc(implementation) or "", options, run)
 
@@ -149,6 +153,10 @@ def _define_rule(name: str, rule: Rule) -> PassDefinition:
         apply_rules(model, [rule.bind(**_keywords(chosen))], context)
 
     return PassDefinition(name, inspect.getdoc(rule.function) or "", options, run)
+
+
+def _names(given: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _keywords(options: Mapping[str, Any]) -> dict[str, Any]:

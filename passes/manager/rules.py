@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from passes.ir import Graph, GraphpassError, Model, Node, Value
+from passes.ir import Graph, GraphpassError, Model, Node, Value, is_pure
+from passes.ir.buffers import overwriter
 from passes.ir.semantics import is_protected
 from passes.manager.builder import Builder
 from passes.manager.context import Context
-from passes.manager.patterns import Op
+from passes.manager.patterns import Const, Either, Op
 from passes.ops.inference import infer_node, infer_shapes
 
 ANY_OP = "*"
@@ -33,8 +34,10 @@ Outcome: TypeAlias = Value | Sequence[Value | None] | Declined | bool | None
 
 @dataclass(frozen=True)
 class Rule:
+    """What `@rule` makes of a function."""
+
     name: str
-    pattern: Op
+    pattern: Op | Const
     function: Callable[..., Outcome]
 
     def bind(self, **options: Any) -> Rule:
@@ -42,22 +45,35 @@ class Rule:
         return replace(self, function=functools.partial(self.function, **options))
 
 
-def rule(pattern: Op | str | Iterable[str]) -> Callable[[Callable[..., Outcome]], Rule]:
+def rule(pattern: Op | Const | str | Iterable[str]) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a rule of a function that takes a Builder and, by keyword, the pattern's captures.
 
     A string or a trait is a pattern with just the root's ops; `"*"` is any op. The root is `build.node`.
     """
-    root = pattern if isinstance(pattern, Op) else Op(pattern)
+    if isinstance(pattern, Either) or callable(pattern):
+        raise GraphpassError('the root of a rule is an Op, a Const or op names: write @rule("Relu|Relu6")')
+    root = pattern if isinstance(pattern, Op | Const) else Op(pattern)
     return lambda function: Rule(function.__name__, root, function)
 
 
-def apply_rules(target: Model | Graph, rules: Iterable[Rule], context: Context) -> None:
+def apply_rules(
+    target: Model | Graph, rules: Iterable[Rule], context: Context, *, pure_only: bool = False
+) -> None:
     """Apply the rules to a graph, or to every graph of a model, until none fires.
 
     Nodes are visited inputs first, and again when they or their neighbours change. Where several
     rules match, the first that does not decline wins.
+
+    Algebraic rules want `pure_only`. It skips roots that are not `is_pure`, such as a reader of a reference
+    variable, and does nothing in a model where an op overwrites a tensor that has been read.
     """
     rules = list(rules)
+    if (
+        pure_only
+        and (writer := overwriter(target if isinstance(target, Model) else target.model)) is not None
+    ):
+        context.note(f"arithmetic and layout stay, as {writer.name!r} overwrites a tensor that has been read")
+        return
 
     @functools.cache
     def rules_for(op: str) -> list[Rule]:
@@ -65,10 +81,10 @@ def apply_rules(target: Model | Graph, rules: Iterable[Rule], context: Context) 
 
     for graph in target.graphs if isinstance(target, Model) else [target]:
         if any(map(rules_for, graph.op_types())):
-            _rewrite(graph, rules_for, context)
+            _rewrite(graph, rules_for, context, pure_only)
 
 
-def _rewrite(graph: Graph, rules_for: Callable[[str], list[Rule]], context: Context) -> None:
+def _rewrite(graph: Graph, rules_for: Callable[[str], list[Rule]], context: Context, pure_only: bool) -> None:
     infer_shapes(graph)
     queue = deque(graph.sorted_nodes())
     queued = set(queue)
@@ -87,7 +103,7 @@ def _rewrite(graph: Graph, rules_for: Callable[[str], list[Rule]], context: Cont
             continue
         if node.is_stale and infer_node(node):
             revisit(node.successors)
-        if not (candidates := rules_for(node.op)) or is_protected(node):
+        if not (candidates := rules_for(node.op)) or (not is_pure(node) if pure_only else is_protected(node)):
             continue
         name = node.name
         for candidate in candidates:
@@ -123,4 +139,8 @@ def _attempt(candidate: Rule, node: Node, context: Context) -> list[Node] | None
         if build.created:
             # What was built has been taken down again, which is no change.
             graph.version = version
+            if analyses := graph.model.analyses:
+                # A result from in between must not pass for that of a later version.
+                now = graph.model.version
+                graph.model.analyses = {key: each for key, each in analyses.items() if each[0] <= now}
     return None

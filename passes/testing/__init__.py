@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from passes.testing.backend import InterpreterBackend
     from passes.testing.case import GraphCase
     from passes.testing.equivalence import assert_equivalent
+    from passes.testing.generate.blocks import shaped
     from passes.testing.generate.strategy import graphs
     from passes.verify.tolerance import Tolerance
 
-__all__ = ["GraphCase", "InterpreterBackend", "Tolerance", "assert_equivalent", "graphs"]
+__all__ = ["GraphCase", "InterpreterBackend", "Tolerance", "assert_equivalent", "graphs", "shaped"]
 
 _HOMES = {
     "GraphCase": "testing.case",
@@ -20,12 +21,14 @@ _HOMES = {
     "Tolerance": "verify.tolerance",
     "assert_equivalent": "testing.equivalence",
     "graphs": "testing.generate.strategy",
+    "shaped": "testing.generate.blocks",
 }
 
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'passes.testing' has no attribute {name!r}")
-    if name == "graphs":
-        require("hypothesis", "Generating graphs", "test")
-    return getattr(importlib.import_module(f"passes.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'passes.testing' has no attribute {name!r}")
+        if name in ("graphs", "shaped"):
+            require("hypothesis", "Generating graphs", "test")
+        return getattr(importlib.import_module(f"passes.{_HOMES[name]}"), name)

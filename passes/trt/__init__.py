@@ -41,8 +41,9 @@ __all__ = [
     "segments",
 ]
 
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'passes.trt' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"passes.trt.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'passes.trt' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"passes.trt.{_HOMES[name]}"), name)

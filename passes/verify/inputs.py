@@ -88,6 +88,14 @@ def seeded_trials(
     yield [trial(index, variation) for index, variation in enumerate(_LAST_RESORTS)]
 
 
+def checked_feeds(model: Model, signature: str, feeds: Mapping[str, object]) -> dict[str, Array]:
+    """Arrays of the inputs' types, by key. A feed may also go by the name of its tensor."""
+    tensors = model.signatures[signature].inputs
+    keys = {name: key for key, tensor in tensors.items() for name in (tensor, tensor.removesuffix(":0"))}
+    keyed = {name if name in tensors else keys.get(name, name): value for name, value in feeds.items()}
+    return {key: np.asarray(x, model.input(key, signature=signature).dtype.numpy) for key, x in keyed.items()}
+
+
 def _axis_key(axis: int, dims: Dims) -> tuple[int, int]:
     """All inputs share the batch, and those of one rank the other axes."""
     return axis, len(dims) if axis else 0

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from passes.bench import variants
-from passes.bench.contest import ROUNDS, summary, take_turns
+from passes.bench.statistics import ROUNDS, summary, take_turns
 from passes.execute import timing
 from passes.execute.timing import Latencies
 

@@ -76,6 +76,7 @@ function nodeDetails(node) {
     ...listed("Precision", node.precision && [node.precision]),
     ...listed("Device", node.device && [node.device]),
     ...listed("Gives", node.types),
+    ...listed("Attributes", node.attrs),
     ...listed("Calls", called, (graph) => [link(graph, graph.name)]),
     ...listed("Reads", node.reads, aboutNode),
     ...listed("Constants", node.constants),

@@ -8,6 +8,7 @@ from passes.cli.terminal import printable
 from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Value
 from passes.ir.semantics import ARG, CONTROL_RET, NEXT_ITERATION, PLACEHOLDER, RETVAL
 from passes.ir.shape import format_shape
+from passes.ir.text import format_attrs
 from passes.ops import infer_shapes
 from passes.trt.engines.node import is_engine
 
@@ -86,6 +87,7 @@ class _Picture:
             "reads": self._drawn([value.node for value in inputs]),
             "waits": self._drawn(waits),
             "constants": [_type(value) for value in inputs if value.node not in self._numbers],
+            "attrs": [] if node.op in _BOUNDARY_NAMES else format_attrs(node),
             "calls": [*map(printable, node.callees)],
             "device": printable(node.device),
         }

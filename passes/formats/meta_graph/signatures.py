@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from passes.formats.meta_graph.collections import node_name, tensor_names
 from passes.ir import Graph, GraphpassError, Model, ShapeAttr, Signature, Value
+from passes.ir.interface import DEFAULT_KEY as DEFAULT_KEY
 from passes.ir.schema import Proto
 from passes.ir.semantics import PLACEHOLDER
 from passes.ops.inference import infer_node, infer_shapes
 
-DEFAULT_KEY = "serving_default"
 INIT_KEY = "__saved_model_init_op"
 NO_SIGNATURE = (
     "has no signatures, so it can be optimized but not run, verified, frozen or converted. "

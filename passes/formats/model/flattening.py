@@ -1,6 +1,5 @@
 """Freezing a SavedModel or a MetaGraph into a plain GraphDef."""
 
-import re
 from collections.abc import Hashable
 
 from passes.formats.meta_graph.collections import node_name
@@ -11,6 +10,7 @@ from passes.formats.saved_model.origin import origin_of
 from passes.formats.variables.uses import VARIABLE_OPS
 from passes.ir import DType, Graph, GraphpassError, Model, Node, Signature, has_effects
 from passes.ir.calls import called_functions
+from passes.ir.interface import legal_node_name
 from passes.ir.library import drop_functions, used_functions
 from passes.ir.semantics import ANONYMOUS, CALL
 from passes.ir.traversal import ancestors, keep_only
@@ -28,6 +28,7 @@ def as_graph(model: Model) -> None:
     source, graph = origin_of(model), model.graph
     if (meta := source.meta) is None:
         return
+    model.pin_signatures()
     functions, is_object_based = used_functions(model), meta.objects is not None
     meta.drop_objects(model)
     if is_object_based:
@@ -64,6 +65,7 @@ def as_graph(model: Model) -> None:
         _name_after_keys(model)
     drop_functions(model, functions)
     source.meta = source.saved_model = None
+    model.pin_signatures()
 
 
 def _needed_init_ops(graph: Graph, meta: MetaGraph, needed: dict[Node, None]) -> list[Node]:
@@ -124,10 +126,10 @@ def _name_after_keys(model: Model) -> None:
         prefix = f"{key}/" if has_several and key != DEFAULT_KEY else ""
         for name, tensor in signature.inputs.items():
             if (node := graph.value(tensor).node).op == "Placeholder" and not node.is_pinned:
-                graph.rename(node, graph.unique_name(_legal_node_name(prefix + name)))
+                graph.rename(node, graph.unique_name(legal_node_name(prefix + name)))
                 signature.inputs[name] = node.output.name
         for name, tensor in signature.outputs.items():
-            node = graph.add("Identity", [graph.value(tensor)], name=_legal_node_name(prefix + name))
+            node = graph.add("Identity", [graph.value(tensor)], name=legal_node_name(prefix + name))
             signature.outputs[name] = node.output.name
         for side, tensors in (("input", signature.inputs), ("output", signature.outputs)):
             nodes = {name: node_name(tensor) for name, tensor in tensors.items()}
@@ -142,7 +144,3 @@ def _name_after_keys(model: Model) -> None:
         [name for signature in signatures for name in signature.outputs.values()],
         targets,
     )
-
-
-def _legal_node_name(name: str) -> str:
-    return re.sub(r"^(?![A-Za-z0-9.])", "n", re.sub(r"[^A-Za-z0-9_./-]", "_", name))

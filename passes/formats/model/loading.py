@@ -16,17 +16,20 @@ from passes.formats.meta_graph.context import MetaGraph
 from passes.formats.meta_graph.signatures import DEFAULT_KEY, NO_SIGNATURE
 from passes.formats.model.interface import choose_interface
 from passes.formats.model.recorded_interface import take_interface
-from passes.formats.model.saving import save
+from passes.formats.model.saving import frozen_graph_def, save
 from passes.formats.saved_model import locating
 from passes.formats.saved_model.freezing import freeze
 from passes.formats.saved_model.origin import ModelOrigin
 from passes.formats.saved_model.writer import CHECKPOINT_PREFIX
 from passes.formats.variables.hoisting import WEIGHT_ATTR, WEIGHT_VERSION
 from passes.formats.variables.repair import repair_frozen_variables
-from passes.ir import GraphpassError, Model
+from passes.ir import Graph, GraphpassError, Model
 from passes.ir.collector import collector_paused
 from passes.ir.errors import check_version, suggestion
 from passes.ir.schema import Proto
+from passes.ops import infer_shapes
+
+Graph.shape_inference = infer_shapes
 
 Names = str | Iterable[str] | None
 
@@ -46,7 +49,7 @@ def load(
     `tags` picks one of a SavedModel's graphs, and `signature` keeps that signature alone. A string may
     list several names with commas.
     """
-    origin, label = ModelOrigin("GraphDef", save), ""
+    origin, label = ModelOrigin("GraphDef", save, frozen_graph_def), ""
     try:
         with collector_paused():
             if isinstance(source, bytes | bytearray | memoryview):
@@ -62,6 +65,7 @@ def load(
                 message = read_streamed(origin.path) or parse(locating.read_model_file(origin.path))
             model = _read(message, origin, _names(tags))
             _choose(model, origin, _names(inputs), _names(outputs), signature)
+            model.pin_signatures()
             return model
     except OSError as error:
         raise GraphpassError(f"{error.filename or label}: cannot be read: {error.strerror}") from None

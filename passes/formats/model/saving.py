@@ -5,6 +5,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
+from bindings import tensorflow
 from passes.formats.files import output, wire
 from passes.formats.files.output import PathLike
 from passes.formats.graphdef.parsing import parse
@@ -16,8 +17,10 @@ from passes.formats.saved_model.origin import origin_of
 from passes.formats.saved_model.writer import write_saved_model
 from passes.ir import GraphpassError, Model
 from passes.ir.copying import copy_model
-from passes.ir.schema import GraphDef
+from passes.ir.schema import GraphDef, Proto
 
+# In `Model.metadata`: a function that finishes what the passes had to leave for the sake of the endpoints.
+AFTER_FLATTENING = "after-flattening"
 _GRAPH_SUFFIXES = (".pb", ".pbtxt")
 
 
@@ -55,14 +58,26 @@ def save(model: Model, path: PathLike, force: bool) -> None:
         with output.staged(path, force=force) as folder:
             write_saved_model(model, folder)
         return
-    if origin_of(model).meta is not None and (model.variables or origin_of(model).saved_model is not None):
-        model = copy_model(model)
-        as_graph(model)
-    pieces = graph_def_pieces(model, added_attrs=interface_attrs(model.graph))
-    wire.check_size(pieces, "Keep a model this large as a SavedModel")
+    pieces = _frozen_pieces(model)
     if Path(path).suffix.lower() == ".pbtxt":
         output.write_file(
             path, text_format.MessageToString(GraphDef.FromString(b"".join(pieces))), force=force
         )
     else:
         output.write_file(path, pieces, force=force)
+
+
+def frozen_graph_def(model: Model) -> Proto:
+    message = tensorflow.library().compat.v1.GraphDef if tensorflow.is_installed() else GraphDef
+    return message.FromString(b"".join(_frozen_pieces(model)))
+
+
+def _frozen_pieces(model: Model) -> wire.Pieces:
+    if origin_of(model).meta is not None:
+        model = copy_model(model)
+        as_graph(model)
+        if (finish := model.metadata.get(AFTER_FLATTENING)) is not None:
+            finish(model)
+    pieces = graph_def_pieces(model, added_attrs=interface_attrs(model.graph))
+    wire.check_size(pieces, "Keep a model this large as a SavedModel")
+    return pieces

@@ -21,6 +21,7 @@ class ModelOrigin:
     kind: str
     # Given by the loader, since the writers import this class.
     writer: Callable[[Model, str | os.PathLike[str], bool], None]
+    graph_def_writer: Callable[[Model], Proto]
     # The file or the SavedModel's folder; None for what was passed in memory.
     path: Path | None = None
     # All that was read, which no output may replace.
@@ -42,11 +43,18 @@ class ModelOrigin:
         """The nodes that TensorFlow runs when it loads the model."""
         return self.meta.init_ops if self.meta and self.saved_model is not None else []
 
+    @property
+    def stores_signatures(self) -> bool:
+        return self.saved_model is not None
+
     def __copy__(self) -> Self:
         return dataclasses.replace(self, meta=copy.copy(self.meta), notes=list(self.notes))
 
     def save(self, model: Model, path: str | os.PathLike[str], force: bool) -> None:
         self.writer(model, path, force)
+
+    def to_graph_def(self, model: Model) -> Proto:
+        return self.graph_def_writer(model)
 
 
 def origin_of(model: Model) -> ModelOrigin:

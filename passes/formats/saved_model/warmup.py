@@ -67,9 +67,12 @@ def _fits(request: bytes, definition: Proto) -> bool:
     if tensors.keys() != set(definition.inputs):
         return False
     for key, tensor in tensors.items():
-        sizes = [dim.size for dim in TensorProto.FromString(tensor).tensor_shape.dim]
+        proto = TensorProto.FromString(tensor)
+        sizes = [dim.size for dim in proto.tensor_shape.dim]
         declared = ShapeAttr.from_proto(definition.inputs[key].tensor_shape).dims
-        if declared is not None and not fits(sizes, declared):
+        if proto.dtype != definition.inputs[key].dtype or (
+            declared is not None and not fits(sizes, declared)
+        ):
             return False
     return all(key.decode() in definition.outputs for key in _fields(request, _OUTPUT_FILTER))
 

@@ -79,7 +79,8 @@ def _update_meta_graph(model: Model, meta: MetaGraph, folder: Path, is_shared: b
     """Edit a copy of the model into what the file will hold. Returns whether it has a new checkpoint."""
     graph, functions = model.graph, used_functions(model)
     before = ancestors(graph.node(name) for name in meta.saver_nodes if name in graph)
-    if any(signature != meta.signatures.get(key) for key, signature in model.signatures.items()):
+    is_redefined = any(each != meta.signatures.get(key) for key, each in model.signatures.items())
+    if is_redefined or not model.endpoints_match_graph:
         meta.drop_objects(model)
     meta.release(model)
     keep_only(graph, ancestors(node for node in graph if node.is_pinned or node not in before))
