@@ -49,7 +49,7 @@ class _Run:
                 self.items(item.items, rest)
 
     def _require(self, step: Step, rest: Sequence[Item]) -> None:
-        self._started.add(step.definition.name)
+        self._started.add(step.definition.key)
         for name in step.definition.requires:
             items = resolve(syntax.parse(name))
             if not self._started.issuperset(_unconditional(items)):
@@ -104,15 +104,14 @@ def _unconditional(items: Sequence[Item]) -> list[str]:
     names = []
     for item in items:
         if isinstance(item, Step):
-            names.append(item.definition.name)
+            names.append(item.definition.key)
         elif item.keyword == "repeat":
             names += _unconditional(item.items)
     return names
 
 
 def _run_pass(step: Step, model: Model, context: Context) -> None:
-    is_built_in = step.definition.module.startswith("passes.")
-    with contextlib.nullcontext() if is_built_in else safeguarded(model, context):
+    with contextlib.nullcontext() if step.definition.is_built_in else safeguarded(model, context):
         returned = step.definition.run(model, context, step.options)
     if returned is not model and (isinstance(returned, Model) or hasattr(returned, "SerializeToString")):
         raise GraphpassError(

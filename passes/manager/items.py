@@ -29,7 +29,7 @@ class Step:
     options: Mapping[str, Any]
 
     def __str__(self) -> str:
-        return self.definition.name + syntax.format_options(self.options)
+        return registry.shown(self.definition.key) + syntax.format_options(self.options)
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,16 @@ class Group:
     items: tuple[Item, ...]
 
     @classmethod
-    def of(cls, keyword: str, given: Mapping[str, Any], items: tuple[Item, ...]) -> Group:
+    def of(
+        cls, keyword: str, given: Mapping[str, Any], items: tuple[Item, ...], built_in_first: bool = False
+    ) -> Group:
         options = checked_options(keyword, given, _GROUP_OPTIONS[keyword])
         if options.get("max-rounds", 1) < 1:
             raise GraphpassError("option 'max-rounds' of 'repeat' must be at least 1")
         if keyword != "repeat" and len(options) != 1:
             raise GraphpassError(f"{keyword!r} needs one condition: {{has-op=[A,B]}} or {{check=NAME}}")
         if "check" in options:
-            registry.find_condition(options["check"])
+            options["check"] = registry.condition_key(options["check"], built_in_first=built_in_first)
         return cls(keyword, options, items)
 
     def applies_to(self, model: Model) -> bool:
@@ -59,7 +61,10 @@ class Group:
         return holds == (self.keyword == "if")
 
     def __str__(self) -> str:
-        return f"{self.keyword}{syntax.format_options(self.options)}({text_of(self.items)})"
+        options = dict(self.options)
+        if "check" in options:
+            options["check"] = registry.shown(options["check"], is_condition=True)
+        return f"{self.keyword}{syntax.format_options(options)}({text_of(self.items)})"
 
 
 Item: TypeAlias = Step | Group
@@ -75,23 +80,28 @@ def steps_of(items: Sequence[Item]) -> Iterator[Step]:
         yield from steps_of(item.items) if isinstance(item, Group) else [item]
 
 
-def resolve(calls: Sequence[syntax.Call], within: tuple[str, ...] = ()) -> tuple[Item, ...]:
+def resolve(
+    calls: Sequence[syntax.Call], within: tuple[str, ...] = (), *, built_in_first: bool = False
+) -> tuple[Item, ...]:
     """Look the names up, and expand named pipelines. `within` lists those being expanded."""
     items: list[Item] = []
     for call in calls:
         if call.name in _GROUP_OPTIONS:
             if call.children is None:
                 raise GraphpassError(f"{call.name!r} needs passes in parentheses: {call.name}(a,b)")
-            items.append(Group.of(call.name, call.options, resolve(call.children, within)))
+            children = resolve(call.children, within, built_in_first=built_in_first)
+            items.append(Group.of(call.name, call.options, children, built_in_first))
             continue
-        definition = registry.find(call.name)
+        definition = registry.find(call.name, built_in_first=built_in_first)
         if call.children is not None:
             raise GraphpassError(f"{call.name!r} takes no passes in parentheses; options go in braces")
         if isinstance(definition, PipelineDefinition):
-            if call.name in within:
+            if (key := registry.key_of(definition.name, definition.module)) in within:
                 raise GraphpassError(f"the pipeline {call.name!r} contains itself")
             checked_options(call.name, call.options, {})
-            items += resolve(syntax.parse(definition.text), (*within, call.name))
+            items += resolve(
+                syntax.parse(definition.text), (*within, key), built_in_first=key != definition.name
+            )
         else:
             items.append(Step(definition, checked_options(call.name, call.options, definition.options)))
     return tuple(items)

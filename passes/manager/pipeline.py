@@ -31,6 +31,11 @@ class Pipeline:
         """The same as `Pipeline(text)`."""
         return cls(text)
 
+    @classmethod
+    def built_in(cls, text: str) -> Pipeline:
+        """For graphpass's own text, in which a user's pass must not stand in for a built-in of its name."""
+        return cls(*resolve(syntax.parse(text), built_in_first=True))
+
     def __str__(self) -> str:
         return text_of(self._items)
 
@@ -78,9 +83,10 @@ class Pipeline:
     def check_order(self) -> None:
         """Raise unless each pass's `after` and `before` hold. `run` starts with this."""
         definitions = self.definitions()
-        names = [definition.name for definition in definitions]
         for position, definition in enumerate(definitions):
             Pipeline(*definition.requires)
+            # A built-in pass speaks of built-in passes only.
+            names = [each.name if each.is_built_in >= definition.is_built_in else "" for each in definitions]
             for word, others, side in (
                 ("after", definition.after, names[:position]),
                 ("before", definition.before, names[position + 1 :]),
@@ -106,13 +112,13 @@ class Pipeline:
 
     def _edited(self, name: str, edit: Callable[[Step], Pipeline]) -> Pipeline:
         names = {definition.name for definition in self.definitions()}
-        if name not in names:
+        if name.removeprefix(registry.BUILT_IN) not in names:
             raise GraphpassError(f"the pipeline has no pass {name!r}.{suggestion(name, names)}")
 
         def edited(item: Item) -> Pipeline:
             if isinstance(item, Group):
                 return Pipeline(dataclasses.replace(item, items=Pipeline(*map(edited, item.items))._items))
-            return edit(item) if item.definition.name == name else Pipeline(item)
+            return edit(item) if name in (item.definition.name, item.definition.key) else Pipeline(item)
 
         return Pipeline(*map(edited, self._items))
 

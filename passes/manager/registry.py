@@ -1,4 +1,8 @@
-"""Passes and pipelines by name."""
+"""Passes and pipelines by name.
+
+A user's name hides a built-in one, so that a release which adds a pass breaks no program. `builtin:NAME`
+always means the built-in.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,16 @@ from passes.manager.rules import Rule, apply_rules
 _T = TypeVar("_T")
 
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
+BUILT_IN = "builtin:"
+# The names of the first release, which no program can have registered and none may hide.
+_RESERVED = frozenset(
+    """bind-inputs canonicalize-tpu convert-layout cse default extract fast-math fold-constants fold-scales
+    fold-shapes fold-with-tensorflow freeze-variables hoist-invariants inline lower-tpu merge-dilations
+    merge-functions merge-pads partition-tpu prune relax-arithmetic remove-identities restore-tftrt set-shapes
+    simplify-arithmetic simplify-branches simplify-control simplify-functions simplify-joins simplify-layout
+    simplify-reshapes simplify-slices strip-debug strip-devices ungroup-convolutions
+    validate-tpu""".split()  # noqa: SIM905
+)
 _KEYWORDS = ("repeat", "if", "unless")
 # Importing these registers their passes, the most used first. Those of passes.core are found by file name.
 _OTHER_BUILT_INS = (
@@ -51,6 +65,14 @@ class PassDefinition:
     module: str = ""
     implementation: Any = None
 
+    @property
+    def key(self) -> str:
+        return key_of(self.name, self.module)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.key != self.name
+
 
 @dataclass(frozen=True)
 class PipelineDefinition:
@@ -60,6 +82,7 @@ class PipelineDefinition:
     module: str = ""
 
 
+# The keys of the built-ins start with `builtin:`.
 _definitions: dict[str, PassDefinition | PipelineDefinition] = {}
 _conditions: dict[str, Callable[[Model], bool]] = {}
 # What was registered under each name, so that code can refer to a pass or a condition as an object.
@@ -92,7 +115,7 @@ def register_pass(
                 implementation=implementation,
             )
         )
-        _implementations.append((implementation, name))
+        _implementations.append((implementation, key_of(name, module)))
         return implementation
 
     return register
@@ -107,11 +130,12 @@ def register_pipeline(name: str, text: str, doc: str = "") -> None:
 def register_condition(name: str) -> Callable[[Callable[[Model], bool]], Callable[[Model], bool]]:
     """Register a test of the model, for `if{check=NAME}(...)` and `Pipeline.only_if`."""
     _check_name(name)
+    key = key_of(name, _calling_module())
 
     def register(condition: Callable[[Model], bool]) -> Callable[[Model], bool]:
-        if _conditions.setdefault(name, condition) is not condition:
+        if _conditions.setdefault(key, condition) is not condition:
             raise GraphpassError(f"a condition named {name!r} is already registered")
-        _implementations.append((condition, name))
+        _implementations.append((condition, key))
         return condition
 
     return register
@@ -163,15 +187,41 @@ def _keywords(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in options.items()}
 
 
-def find(name: str) -> PassDefinition | PipelineDefinition:
-    if name not in _definitions and name in _core_modules():
-        importlib.import_module(_core_modules()[name])
-    for module in _OTHER_BUILT_INS:
-        if name not in _definitions:
+def key_of(name: str, module: str) -> str:
+    """The name that cannot be mistaken for another's, given where it was registered."""
+    return BUILT_IN + name if module.startswith("passes.") else name
+
+
+def shown(key: str, *, is_condition: bool = False) -> str:
+    """A key as pipeline text has it: with `builtin:` only if a user's name hides it."""
+    name = key.removeprefix(BUILT_IN)
+    return key if name in (_conditions if is_condition else _definitions) else name
+
+
+def _look_up(table: Mapping[str, object], kind: str, name: str, built_in_first: bool) -> str:
+    """The key of a name. Modules are imported only until it is found."""
+    bare = name.removeprefix(BUILT_IN)
+    key = BUILT_IN + bare
+    if name == bare and not built_in_first and name not in _RESERVED:
+        if name not in table:
+            load_installed_plugins()
+        if name in table:
+            return name
+    own = [_core_modules()[bare]] if bare in _core_modules() else []
+    for module in (*own, *_OTHER_BUILT_INS, *_core_modules().values()):
+        if key not in table:
             importlib.import_module(module)
-    if name not in _definitions and name not in all_definitions():
-        raise GraphpassError(f"there is no pass or pipeline {name!r}.{suggestion(name, _definitions)}")
-    return _definitions[name]
+    if key in table:
+        return key
+    load_installed_plugins()
+    if name not in table:
+        known = {each.removeprefix(BUILT_IN) for each in table}
+        raise GraphpassError(f"there is no {kind} {name!r}.{suggestion(bare, sorted(known - {bare}))}")
+    return name
+
+
+def find(name: str, *, built_in_first: bool = False) -> PassDefinition | PipelineDefinition:
+    return _definitions[_look_up(_definitions, "pass or pipeline", name, built_in_first)]
 
 
 def find_pass(name: str) -> PassDefinition:
@@ -180,12 +230,12 @@ def find_pass(name: str) -> PassDefinition:
     return definition
 
 
+def condition_key(name: str, *, built_in_first: bool = False) -> str:
+    return _look_up(_conditions, "condition", name, built_in_first)
+
+
 def find_condition(name: str) -> Callable[[Model], bool]:
-    if name not in _conditions:
-        all_definitions()
-    if name not in _conditions:
-        raise GraphpassError(f"there is no condition {name!r}.{suggestion(name, _conditions)}")
-    return _conditions[name]
+    return _conditions[condition_key(name)]
 
 
 def is_registered(implementation: Any) -> bool:
@@ -209,11 +259,11 @@ def all_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
     for module in (*_core_modules().values(), *_OTHER_BUILT_INS):
         importlib.import_module(module)
     load_installed_plugins()
-    return dict(sorted(_definitions.items()))
+    return dict(sorted((shown(key), each) for key, each in _definitions.items()))
 
 
 def built_in_definitions() -> dict[str, PassDefinition | PipelineDefinition]:
-    return {name: each for name, each in all_definitions().items() if each.module.startswith("passes.")}
+    return {each.name: each for each in all_definitions().values() if each.module.startswith("passes.")}
 
 
 def _calling_module() -> str:
@@ -233,9 +283,7 @@ def _check_name(name: str) -> None:
 
 
 def _add(definition: PassDefinition | PipelineDefinition) -> None:
-    # A built-in pass keeps its name even while it has yet to be imported.
-    if (module := _core_modules().get(definition.name)) and module not in sys.modules:
-        importlib.import_module(module)
-    if definition.name in _definitions:
+    key = key_of(definition.name, definition.module)
+    if key in _definitions or key in _RESERVED:
         raise GraphpassError(f"a pass or pipeline named {definition.name!r} is already registered")
-    _definitions[definition.name] = definition
+    _definitions[key] = definition

@@ -44,7 +44,7 @@ def safeguarded(model: Model, context: Context) -> Iterator[None]:
 
 def _record_new_op(node: Node, old: str) -> None:
     problem = next(node_problems(node), None)
-    if node.definition is None and not node.callees and (near := suggestion(node.op, op_names(), 0.9)):
+    if node.definition is None and not node.callees and (near := suggestion(node.op, op_names(), 0.85)):
         problem = f"there is no such op.{near}"
     if problem is not None:
         raise GraphpassError(

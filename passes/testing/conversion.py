@@ -28,7 +28,7 @@ def convert_with(part: Any, model: Model, before: Sequence[Any]) -> Report:
         converted = convert(model, pipeline="", min_segment_size=1, exclude_ops=sorted(others))
     else:
         converted = part(model, **({"pipeline": Pipeline(*before)} if before else {}))
-    report: Report = converted.passes
+    report = converted.pipeline
     for entry in converted.to_json()["unconverted"]:
         if entry["op"] in ops or not ops:
             report.passes[-1].declined[f"{entry['op']}: {entry['reason']}"] += 1

@@ -10,6 +10,8 @@ from passes.bench import contest, variants
 from passes.bench.worker import Worker
 from passes.testing.backend import InterpreterBackend
 from passes.trt.serving import model as serving
+from tests.manager.models import chain
+from tests.registry import scratch_registry  # noqa: F401
 from tests.stored.samples import assert_has_the_fields_of
 
 PLUGIN = """
@@ -151,3 +153,18 @@ def test_outputs_saved_by_run_stand_in_for_the_originals(graphpass, graph_file, 
 def test_bad_requests_are_refused(graphpass, graph_file, function, options, message):
     assert message in graphpass("bench", graph_file(function), *options, "--report", "r.json", code=2).err
     assert not Path("r.json").exists()
+
+
+@pytest.mark.usefixtures("scratch_registry")
+def test_the_python_harness_times_a_pass_of_this_process(in_process):
+    passes.register_pass("mine")(lambda model: None)
+    model = chain("Tanh")
+    results = passes.bench.run(model, ["default,mine"], shapes={"x": [4, 3]}, seconds=0.01)
+    assert [(row["name"], row["status"]) for row in results["rows"]] == [
+        ("original", "timed"),
+        ("default,mine", "timed"),
+    ]
+    speed = results["rows"][1]["speed"]
+    for key in ("median_ms", "cpu_ms", "speedup"):
+        assert speed[f"{key}_interval"][0] <= speed[key] <= speed[f"{key}_interval"][1]
+    assert results["inputs"] == {"x": [4, 3]}
