@@ -1,15 +1,17 @@
 """public_names.txt is what graphpass promises to keep working: names, signatures, flags and passes.
 
 It has every export of the public modules, and of a class the members that are meant for users. To promise
-more, add the dotted name on a line; `python -m tests.test_public_names` then completes the file. No
-line is ever removed: a function that gains an option gets a second one.
+more, add the dotted name on a line; `python -m tests.test_public_names` then completes the file and
+docs/api.md. No line is ever removed: a function that gains an option gets a second one.
 """
 
+import ast
 import dataclasses
 import enum
 import importlib
 import inspect
 import pkgutil
+import re
 import typing
 from pathlib import Path
 
@@ -18,14 +20,18 @@ import typer
 
 from passes.cli.app import build_app
 from passes.manager import registry
+from tests import api_page
 
+ROOT = Path(__file__).parents[1]
 PROMISES = Path(__file__).with_name("public_names.txt")
 MODULES = [
     "passes",
+    "passes.bench",
     "passes.grappler",
     "passes.ir",
     "passes.manager",
     "passes.manager.hooks",
+    "passes.ops",
     "passes.ops.traits",
     "passes.testing",
     "passes.trt",
@@ -33,6 +39,13 @@ MODULES = [
     "passes.trt.serving",
     "passes.trt.tftrt",
 ]
+
+# They edit what users are not promised yet: calls and loops, checkpoints, or the kernels' internals.
+INSIDERS = set(
+    """bind_inputs block_faulty_fusions fold_shapes fold_with_tensorflow freeze_variables inline
+    lower_recurrent merge_functions open_calls prune raise_control_flow remove_dead_state remove_identities
+    set_shapes simplify_control simplify_functions simplify_slices""".split()  # noqa: SIM905
+)
 
 
 class Elided:
@@ -146,8 +159,42 @@ def test_only_an_optional_parameter_may_be_added(new, holds):
     assert extends(new, "f(a, b=1, *, c=2)") == holds
 
 
+def unpromised_imports(path, but=()):
+    """Names from graphpass that are not promised, under that path or another."""
+    names = {line.partition("(")[0] for line in promised() if line.startswith("passes.")}
+    paths = {".".join(name.split(".")[:count]) for name in names for count in range(1, name.count(".") + 2)}
+    exports = {id(pkgutil.resolve_name(name)) for name in names if name.rpartition(".")[0] in MODULES}
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            found.update(f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute) and re.fullmatch(r"passes[\w.]+", text := ast.unparse(node)):
+            found.add(text)
+    ours = [name for name in found if name.startswith(("passes.", "bindings")) and not name.startswith(but)]
+    return sorted(
+        name for name in ours if name not in paths and id(pkgutil.resolve_name(name)) not in exports
+    )
+
+
+def test_the_examples_use_promised_names_alone():
+    found = {path.name: unpromised_imports(path) for path in ROOT.glob("examples/**/*.py")}
+    assert {name: names for name, names in found.items() if names} == {}
+
+
+def test_few_core_passes_use_names_that_are_not_promised():
+    modules = ROOT.glob("passes/core/[a-z]*.py")
+    assert {path.stem for path in modules if unpromised_imports(path, but=("passes.core",))} <= INSIDERS
+
+
+def test_the_api_reference_is_in_step():
+    assert api_page.PAGE.read_text() == api_page.page(), "run: python -m tests.test_public_names"
+
+
 if __name__ == "__main__":
     now = surface()
     # A name that was listed bare has gained its signature.
     earlier = [old for old in promised() if not any(new.startswith(f"{old}(") for new in now)]
     PROMISES.write_text("\n".join(dict.fromkeys([*earlier, *now])) + "\n")
+    api_page.PAGE.write_text(api_page.page())

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from passes.core._buffers import updates_in_place
 from passes.ir import Array, DType, Model, Node, Tensor, Value, is_pure
+from passes.ir.buffers import updates_in_place
 from passes.ir.shape import element_count
 from passes.manager import Builder, Declined, Outcome
 from passes.ops import CannotEvaluate, has_kernel

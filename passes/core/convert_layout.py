@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from passes.core._algebra.affine import BATCH_NORMS
-from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, permutation, transpose
+from passes.core._algebra.facts import axes_of, permutation, transpose
 from passes.core._algebra.sinking import sink_transposes
 from passes.core.simplify_layout import CANCELLING_RULES
 from passes.ir import Array, GraphpassError, Model, Node, Value
-from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Const, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
 
 _TRANSPOSED_CONVOLUTIONS = (*traits.TRANSPOSED_CONVOLUTION, "DepthwiseConv2dNativeBackpropInput")
@@ -92,7 +92,9 @@ class ConvertLayout:
     def run(self, model: Model, context: Context) -> None:
         if (target := self.target.upper()) not in _FORMATS:
             raise GraphpassError(f"convert-layout's target is NHWC or NCHW, not {self.target!r}")
-        apply_to_pure_nodes(model, [change_data_format.bind(target=target), *CANCELLING_RULES], context)
-        apply_to_pure_nodes(model, [reduce_before_transposing, *CANCELLING_RULES], context)
+        apply_rules(
+            model, [change_data_format.bind(target=target), *CANCELLING_RULES], context, pure_only=True
+        )
+        apply_rules(model, [reduce_before_transposing, *CANCELLING_RULES], context, pure_only=True)
         sink = sink_transposes.bind(movable=traits.ELEMENTWISE, rejected=set())
-        apply_to_pure_nodes(model, [*CANCELLING_RULES, reduce_before_transposing, sink], context)
+        apply_rules(model, [*CANCELLING_RULES, reduce_before_transposing, sink], context, pure_only=True)

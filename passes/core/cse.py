@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from passes.core._buffers import updates_in_place
 from passes.ir import DType, Graph, Model, Node, is_pure
+from passes.ir.buffers import updates_in_place
 from passes.ir.replace import hand_over
 from passes.ir.semantics import is_protected
 from passes.manager import Context, register_pass

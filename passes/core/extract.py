@@ -1,9 +1,9 @@
 """Cut out part of a graph."""
 
 from passes.core.prune import prune, with_predecessors
-from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import GraphpassError, Model, ShapeAttr, Signature, Value
 from passes.ir.guards import guard_of
+from passes.ir.interface import DEFAULT_KEY
 from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
 

@@ -3,10 +3,9 @@
 import numpy as np
 
 from passes.core._algebra.affine import BATCH_NORMS, Chain, chain_after, chain_before
-from passes.core._algebra.facts import apply_to_pure_nodes
 from passes.core._algebra.linear import LINEAR_OPS, Channels, Linear, as_linear, group_count
 from passes.ir import Array, DType, Model, Node, Tensor, Value
-from passes.manager import Builder, Context, Declined, Outcome, register_pass, rule
+from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
 
 # Weights that have other readers, or are stored as one value, grow the model when they are scaled.
 _MAX_ADDED_BYTES = 16384
@@ -127,4 +126,4 @@ def fold_scales(model: Model, context: Context) -> None:
     Example: `Relu(FusedBatchNormV3(Conv2D(x, w), ...))` becomes `Relu(BiasAdd(Conv2D(x, w2), b))`.
     """
     with np.errstate(all="ignore"):
-        apply_to_pure_nodes(model, [fold_into_weights], context)
+        apply_rules(model, [fold_into_weights], context, pure_only=True)

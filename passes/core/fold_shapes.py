@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from passes.core._buffers import updates_in_place
 from passes.core._failures import keeping_errors
 from passes.core._masks import fold_outermost_position, fold_repeated_mask
 from passes.ir import DType, Model, Symbolic, Value, is_pure
+from passes.ir.buffers import updates_in_place
 from passes.ir.shape import element_count, product, static
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops.registry import element_rule, load_families

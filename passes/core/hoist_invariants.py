@@ -1,6 +1,5 @@
 """Compute before a loop what is the same in every iteration."""
 
-from passes.core._algebra.facts import apply_to_pure_nodes
 from passes.core._call_sites import CallSites, attrs_without_hints, private_call_sites
 from passes.core._failures import may_fail
 from passes.core._loops import enters_body
@@ -8,7 +7,7 @@ from passes.core.prune import with_predecessors
 from passes.ir import DType, Function, Model, Node, ShapeAttr, Value, has_effects, is_pure
 from passes.ir.guards import guard_of
 from passes.ir.semantics import is_protected
-from passes.manager import Builder, Context, Declined, Outcome, register_pass, rule
+from passes.manager import Builder, Context, Declined, Outcome, apply_rules, register_pass, rule
 from passes.ops import infer_shapes
 
 # Carrying one more loop variable costs more than these do.
@@ -34,7 +33,7 @@ def hoist_invariants(model: Model, context: Context) -> None:
                 _hoist(sites, values)
                 context.fired("loop_invariant", loop.name)
     if any(graph.find("Enter") for graph in model.graphs):
-        apply_to_pure_nodes(model, [leave_frame], context)
+        apply_rules(model, [leave_frame], context, pure_only=True)
 
 
 @rule("*")

@@ -2,11 +2,22 @@
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, axis_of
+from passes.core._algebra.facts import axis_of
 from passes.core._algebra.margins import padding_attrs, spatial_axes
 from passes.ir import Array, Model, Node, Value
 from passes.ir.shape import static
-from passes.manager import Builder, Const, Context, Declined, Either, Op, Outcome, Rule, register_pass
+from passes.manager import (
+    Builder,
+    Const,
+    Context,
+    Declined,
+    Either,
+    Op,
+    Outcome,
+    Rule,
+    apply_rules,
+    register_pass,
+)
 
 
 def dilation_rules(*ops: str) -> list[Rule]:
@@ -83,4 +94,4 @@ def merge_dilations(model: Model, context: Context) -> None:
     Example: `BatchToSpaceND(Conv2D(SpaceToBatchND(x, [2, 2], ...), w), ...)` becomes
     `Conv2D(x, w, dilations=[1, 2, 2, 1])`.
     """
-    apply_to_pure_nodes(model, dilation_rules("Conv2D"), context)
+    apply_rules(model, dilation_rules("Conv2D"), context, pure_only=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, uniform
+from passes.core._algebra.facts import uniform
 from passes.core._algebra.margins import padding_attrs
 from passes.ir import Array, Model, Value
-from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Const, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
 
 _PAD = Op("Pad", "x", Const("margins"), single_use=True)
@@ -58,4 +58,4 @@ def merge_pads(model: Model, context: Context) -> None:
     Example: `Conv2D(Pad(x, ...), w, padding="VALID")` becomes `Conv2D(x, w, padding="SAME")`.
     """
     rules = (drop_empty_pad, pad_with_plain_zeros, merge_nested_pads, pad_inside_convolution)
-    apply_to_pure_nodes(model, rules, context)
+    apply_rules(model, rules, context, pure_only=True)

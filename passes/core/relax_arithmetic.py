@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, axis_of, fits_into, uniform
+from passes.core._algebra.facts import axis_of, fits_into, uniform
 from passes.core._algebra.sinking import sink_transposes
 from passes.core.simplify_layout import CANCELLING_RULES
 from passes.ir import Array, DType, Model, Value
-from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Const, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
 
 _POWERS = {2.0: "Square", 0.5: "Sqrt", -0.5: "Rsqrt", -1.0: "Reciprocal"}
@@ -139,4 +139,4 @@ def relax_arithmetic(model: Model, context: Context) -> None:
     """
     sink = sink_transposes.bind(movable=traits.ELEMENTWISE, rejected=set())
     with np.errstate(all="ignore"):
-        apply_to_pure_nodes(model, [*_RULES, *CANCELLING_RULES, sink], context)
+        apply_rules(model, [*_RULES, *CANCELLING_RULES, sink], context, pure_only=True)

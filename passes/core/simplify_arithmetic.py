@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, fits_into, same_shape, uniform
+from passes.core._algebra.facts import axes_of, fits_into, same_shape, uniform
 from passes.core._failures import keeping_errors
 from passes.ir import Array, DType, Model, Node, Value
-from passes.manager import Builder, Const, Context, Declined, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Const, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
 
 _NEUTRAL = {
@@ -177,4 +177,4 @@ def simplify_arithmetic(model: Model, context: Context) -> None:
 
     Example: `Sub(Mul(x, 1.0), Neg(y))` becomes `AddV2(x, y)`.
     """
-    apply_to_pure_nodes(model, _RULES, context)
+    apply_rules(model, _RULES, context, pure_only=True)

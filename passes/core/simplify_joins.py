@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, axis_of, concat_axis, is_private, same_shape
+from passes.core._algebra.facts import axis_of, concat_axis, is_private, same_shape
 from passes.core._failures import keeping_errors
 from passes.ir import Array, Model, Node, Value, is_pure
-from passes.manager import Builder, Const, Context, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Const, Context, Op, Outcome, apply_rules, register_pass, rule
 
 
 def _concat(build: Builder, parts: Sequence[Value]) -> Value:
@@ -185,4 +185,4 @@ def simplify_joins(model: Model, context: Context) -> None:
 
     Example: `ConcatV2(ConcatV2(a, b, 0), c, 0)` becomes `ConcatV2(a, b, c, 0)`.
     """
-    apply_to_pure_nodes(model, _RULES, context)
+    apply_rules(model, _RULES, context, pure_only=True)

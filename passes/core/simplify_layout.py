@@ -1,10 +1,10 @@
 """Cancel, merge and move transposes."""
 
-from passes.core._algebra.facts import apply_to_pure_nodes, permutation, transpose
+from passes.core._algebra.facts import permutation, transpose
 from passes.core._algebra.linear import transposing_attrs
 from passes.core._algebra.sinking import sink_transposes
 from passes.ir import Model, Node, Value
-from passes.manager import Builder, Context, Declined, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
 
 
@@ -54,6 +54,6 @@ def simplify_layout(model: Model, context: Context) -> None:
     Example: `Transpose(Relu(Transpose(x, [0, 3, 1, 2])), [0, 2, 3, 1])` becomes `Relu(x)`.
     """
     # A region is judged once, so the transposes around it must have merged by then.
-    apply_to_pure_nodes(model, CANCELLING_RULES, context)
+    apply_rules(model, CANCELLING_RULES, context, pure_only=True)
     sink = sink_transposes.bind(movable=traits.EXACT_ELEMENTWISE, rejected=set())
-    apply_to_pure_nodes(model, [*CANCELLING_RULES, sink], context)
+    apply_rules(model, [*CANCELLING_RULES, sink], context, pure_only=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, same_shape
+from passes.core._algebra.facts import same_shape
 from passes.core._failures import ELEMENTWISE, keeping_errors
 from passes.ir import Model, Node, Shape, Value, is_pure
 from passes.ir.shape import product
-from passes.manager import Builder, Context, Declined, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 
 _RESHAPES = "Reshape|Squeeze|ExpandDims"
 _ELEMENTWISE = ELEMENTWISE - {"Identity", "Cast"}
@@ -118,4 +118,4 @@ def simplify_reshapes(model: Model, context: Context) -> None:
 
     Example: `Squeeze(Relu(ExpandDims(x, 1)), [1])` becomes `Relu(x)`.
     """
-    apply_to_pure_nodes(model, _RULES, context)
+    apply_rules(model, _RULES, context, pure_only=True)

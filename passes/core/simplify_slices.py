@@ -4,10 +4,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from passes.core._algebra.facts import apply_to_pure_nodes, axes_of, axis_of, concat_axis, same_shape
+from passes.core._algebra.facts import axes_of, axis_of, concat_axis, same_shape
 from passes.core._failures import keeping_errors
 from passes.ir import Array, Model, Node, Value
-from passes.manager import Builder, Const, Context, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Const, Context, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import CannotEvaluate
 from passes.ops.strided import SliceAxis, slice_axes
 
@@ -155,4 +155,4 @@ def simplify_slices(model: Model, context: Context) -> None:
 
     Example: `Pack(a, b)[1]` becomes `b`.
     """
-    apply_to_pure_nodes(model, _RULES, context)
+    apply_rules(model, _RULES, context, pure_only=True)

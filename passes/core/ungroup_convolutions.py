@@ -1,9 +1,8 @@
 """Grouped convolutions, in the forms that TensorFlow runs well on a CPU."""
 
-from passes.core._algebra.facts import apply_to_pure_nodes
 from passes.core._algebra.linear import group_count
 from passes.ir import Model, Node, Value
-from passes.manager import Builder, Context, Either, Op, Outcome, register_pass, rule
+from passes.manager import Builder, Context, Either, Op, Outcome, apply_rules, register_pass, rule
 
 _CONVOLUTION = Op("Conv2D", name="convolution", data_format="NHWC")
 
@@ -41,4 +40,4 @@ def ungroup_convolutions(model: Model, context: Context) -> None:
 
     Example: `Conv2D(x, w)` with 96 channels and `w` of 7x7x1x96 becomes `DepthwiseConv2dNative(x, w2)`.
     """
-    apply_to_pure_nodes(model, [use_depthwise_convolution, keep_bias_apart], context)
+    apply_rules(model, [use_depthwise_convolution, keep_bias_apart], context, pure_only=True)

@@ -42,10 +42,12 @@ class Function(Graph):
 
     @property
     def arguments(self) -> list[Value]:
+        """The values that callers pass, in order."""
         return [node.output for node in self.argument_nodes]
 
     @property
     def results(self) -> list[Value]:
+        """The values that it returns, in order."""
         return [node.inputs[0] for node in self.result_nodes]
 
     @property
@@ -77,6 +79,7 @@ class Function(Graph):
             self.attrs["_input_shapes"] = shapes[:position] + shapes[position + 1 :]
 
     def add_result(self, value: Value, name: str = "output") -> None:
+        """Append a result."""
         taken = {node.attrs["name"] for node in self.result_nodes} | {
             node.name for node in self.argument_nodes
         }

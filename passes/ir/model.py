@@ -89,6 +89,7 @@ class Model:
 
     @property
     def node_count(self) -> int:
+        """In the main graph and all functions."""
         return sum(map(len, self.graphs))
 
     @property

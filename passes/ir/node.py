@@ -30,7 +30,7 @@ _NO_NODES: dict[Node, None] = {}
 class Value:
     """One output of a node.
 
-    `shape`, `elements` and `handle` are filled in by shape inference; None means unknown.
+    Shape inference fills in `shape`, and the `elements` of a short integer vector. None means unknown.
     """
 
     __slots__ = (
@@ -70,10 +70,12 @@ class Value:
 
     @property
     def name(self) -> str:
+        """`node:index`."""
         return f"{self.node.name}:{self.index}"
 
     @property
     def rank(self) -> int | None:
+        """None if it is unknown."""
         return None if self.shape is None else len(self.shape)
 
     @property
@@ -83,14 +85,17 @@ class Value:
 
     @property
     def users(self) -> list[Node]:
+        """The nodes that read it, each once."""
         return list(dict.fromkeys([node for node, _ in self._uses]))
 
     @property
     def is_used(self) -> bool:
+        """Whether a node reads it or callers fetch it."""
         return self.is_output or bool(self._uses)
 
     @property
     def has_one_use(self) -> bool:
+        """Whether exactly one input reads it, and callers do not fetch it."""
         return len(self._uses) == 1 and not self.is_output
 
     @property
@@ -160,7 +165,10 @@ def check_values(op: str, inputs: Iterable[object]) -> None:
 
 
 class Node:
-    """One op of a graph. Make it with `Graph.add`, and change it through methods."""
+    """One op of a graph. Make it with `Graph.add`, and change it through methods.
+
+    It `is_pinned` if callers feed, fetch or run it, and `is_used` if it is pinned or has a successor.
+    """
 
     __slots__ = (
         "_attrs",
@@ -215,6 +223,7 @@ class Node:
 
     @property
     def inputs(self) -> Sequence[Value]:
+        """The values that it reads, without control inputs."""
         return self._inputs
 
     @property
@@ -229,6 +238,7 @@ class Node:
 
     @property
     def control_users(self) -> Collection[Node]:
+        """A live view of the nodes that wait for it."""
         return self._control_users.keys()
 
     @property
@@ -239,6 +249,7 @@ class Node:
 
     @property
     def successors(self) -> list[Node]:
+        """Through data and control edges; a node may appear more than once."""
         return [*[user for value in self.outputs for user, _ in value._uses], *self._control_users]
 
     @property
@@ -288,11 +299,13 @@ class Node:
         self.graph.touch(self)
 
     def remove_attr(self, name: str) -> None:
+        """Remove an attribute if it is set."""
         if name in self._attrs:
             self._attrs = {key: value for key, value in self._attrs.items() if key != name}
             self.graph.touch(self)
 
     def set_device(self, device: str) -> None:
+        """Place it, as in `"/GPU:0"`. Empty leaves the choice to TensorFlow."""
         if device != self.device:
             self.device = device
             self.graph.touch(self)
@@ -328,6 +341,7 @@ class Node:
             self.graph.rewired(self, gained=source)
 
     def remove_control_input(self, source: Node) -> None:
+        """Drop a control edge. Nothing is forwarded."""
         del self._control_inputs[source], source._control_users[self]
         self.graph.rewired(self, lost=source)
 

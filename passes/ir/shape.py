@@ -36,6 +36,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 
 def product(dims: Iterable[Dim]) -> Dim:
+    """The product of sizes, known or symbolic."""
     factor, unknowns = 1, list[int]()
     for dim in dims:
         if isinstance(dim, Symbolic):

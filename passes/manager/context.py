@@ -88,6 +88,7 @@ class Context:
             hook.after_rule(self._model, rule, node)
 
     def declined(self, rule: str, reason: str) -> None:
+        """Count a match that was left alone, and why."""
         self._record.declined[f"{rule}: {reason}"] += 1
 
     def note(self, text: str) -> None:
@@ -95,6 +96,7 @@ class Context:
         self._record.notes.append(text)
 
     def progress(self, message: str) -> None:
+        """Say what a long pass is doing."""
         for hook in self._hooks:
             hook.on_progress(message)
 

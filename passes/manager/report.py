@@ -27,6 +27,7 @@ class Report:
 
     @property
     def seconds(self) -> float:
+        """Of all passes together."""
         return sum(record.seconds for record in self.passes)
 
     @property
@@ -36,9 +37,11 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
+        """What the passes had to tell, each once."""
         return list(dict.fromkeys(note for record in self.passes for note in record.notes))
 
     def to_json(self) -> dict[str, Any]:
+        """What `--report FILE.json` writes."""
         return {
             "version": FORMAT_VERSION,
             "pipeline": self.pipeline,

@@ -22,7 +22,7 @@ def test_contestants_alternate_and_take_turns_to_open_a_round():
 def test_a_contestant_that_fails_loses_its_earlier_times():
     replies = iter([Latencies([1], [1]), None])
     results = take_turns({"flaky": lambda _: next(replies), "steady": lambda _: Latencies([2], [2])}, 1)
-    assert results == {"steady": Latencies([2] * ROUNDS, [2] * ROUNDS)}
+    assert {name: each.wall for name, each in results.items()} == {"steady": [2] * ROUNDS}
 
 
 def test_the_first_call_of_a_turn_is_not_timed(monkeypatch):

@@ -168,3 +168,13 @@ def test_the_python_harness_times_a_pass_of_this_process(in_process):
     for key in ("median_ms", "cpu_ms", "speedup"):
         assert speed[f"{key}_interval"][0] <= speed[key] <= speed[f"{key}_interval"][1]
     assert results["inputs"] == {"x": [4, 3]}
+
+
+def test_a_regression_against_a_baseline_exits_with_1(graphpass, graph_file, in_process):
+    command = ["bench", graph_file(), "--seconds", 0]
+    earlier = json.loads(graphpass(*command, "--json").out)
+    for factor, code, verdict in ((1e4, 0, "no regression: default"), (1e-4, 1, "REGRESSION: default")):
+        speed = {"median_ms": factor, "cpu_ms": factor}
+        rows = [{**row, "speed": speed} for row in earlier["rows"]]
+        Path("earlier.json").write_text(json.dumps({**earlier, "rows": rows}))
+        assert verdict in graphpass(*command, "--baseline", "earlier.json", code=code).out

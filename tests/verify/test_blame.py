@@ -72,7 +72,7 @@ def test_a_pass_without_rules_is_named(scratch_registry):
 
 def test_a_rule_that_makes_the_model_raise_is_named(scratch_registry):
     register_pass("flatten")(
-        rule(Op("Sin", "x"))(lambda build, x: build.op("Reshape", x, build.constant([7])))
+        rule(Op("Sin", "x"))(lambda build, x: build.op("Reshape", x, build.constant([7, 30])))
     )
     text = explanation(deep, "flatten")
     assert "at node sine" in text and "a graph of 2 nodes" in text

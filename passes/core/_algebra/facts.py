@@ -1,32 +1,11 @@
-"""What can be told about operands, and the driver for rules that hold only for pure ops."""
+"""What can be told about operands."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from passes.core._buffers import overwriter
-from passes.ir import Array, DType, Model, Node, Value, is_pure
-from passes.manager import Builder, Context, Outcome, Rule, apply_rules
-
-
-def apply_to_pure_nodes(model: Model, rules: Iterable[Rule], context: Context) -> None:
-    """Like `apply_rules`, but leaves alone a node that reads a reference variable.
-
-    No rule runs on a model in which a copy differs from its source.
-    """
-    if (writer := overwriter(model)) is not None:
-        context.note(f"arithmetic and layout stay, as {writer.name!r} overwrites a tensor that has been read")
-        return
-    apply_rules(model, [_for_pure_nodes(each) for each in rules], context)
-
-
-def _for_pure_nodes(original: Rule) -> Rule:
-    def function(build: Builder, **captures: Any) -> Outcome:
-        return original.function(build, **captures) if is_pure(build.node) else None
-
-    return replace(original, function=function)
+from passes.ir import Array, DType, Node, Value, is_pure
+from passes.manager import Builder
 
 
 def is_private(value: Value) -> bool:
