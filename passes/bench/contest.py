@@ -126,7 +126,9 @@ class Contest:
         key = self._trial.signature
         original = Stored.of(self.file, self.model, key)
         if self._lowering and variant.precision is None:
-            variant = replace(variant, pipeline=str(Pipeline(self._lowering, variant.pipeline or "")))
+            variant = replace(
+                variant, pipeline=str(Pipeline(Pipeline.built_in(self._lowering), variant.pipeline or ""))
+            )
         if variant.pipeline is None:
             return original
         self.progress(f"converting: {variant.name}")

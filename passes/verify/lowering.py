@@ -30,7 +30,7 @@ def lower(model: Model) -> Lowered | None:
     if not (text := ",".join(name for name in is_needed if is_needed[name])):
         return None
     try:
-        report = Pipeline.parse(text).run(copy := copy_model(model))
+        report = Pipeline.built_in(text).run(copy := copy_model(model))
     except GraphpassError:
         return None
     return Lowered(copy, text) if any(record.changed for record in report.passes) else None
