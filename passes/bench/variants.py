@@ -100,7 +100,8 @@ def _write_variant(
     else:
         from passes import trt
 
-        trt.convert(model, precision=variant.precision, shapes=shapes, pipeline=variant.pipeline or "")
+        precision: Any = variant.precision
+        trt.convert(model, precision=precision, shapes=shapes, pipeline=variant.pipeline or "")
     model.save(target)
     return model
 

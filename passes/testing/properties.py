@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -136,7 +136,7 @@ def check_through_engines(graph: GraphCase, precision: str, on_gpu: bool = False
     ):
         return Verdict()
     signature = model.signatures[DEFAULT_KEY]
-    report = passes.trt.convert(model, precision=precision, min_segment_size=1)
+    report = passes.trt.convert(model, precision=cast(Any, precision), min_segment_size=1)
     verdict = Verdict(report.pipeline.fired)
     if not report.engines:
         return verdict
