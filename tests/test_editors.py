@@ -26,6 +26,7 @@ def test_completion_offers_the_subpackages():
 def test_mypy_rejects_only_the_mistakes(monkeypatch):
     api = pytest.importorskip("mypy.api")
     monkeypatch.chdir(ROOT)
-    out = api.run(["--strict", "--config-file", "", "--follow-imports", "silent", "-c", PROGRAM])[0]
+    # With the project's settings, it shares the cache of the type check.
+    out = api.run(["-c", PROGRAM])[0]
     wrong = [number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")]
     assert list(map(int, re.findall(r"^<string>:(\d+): error", out, re.MULTILINE))) == wrong, out

@@ -10,7 +10,7 @@ from passes.formats.meta_graph.signatures import DEFAULT_KEY
 from passes.ir import GraphpassError, Model
 from passes.ir.copying import copy_model
 from passes.ir.interface import signature_key
-from passes.manager import Pipeline, Report, registry
+from passes.manager import PassError, Pipeline, Report, registry
 from passes.manager.hooks import CheckStructure
 from passes.manager.report import count_ops
 from passes.testing.case import GraphCase
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 Feeds = Mapping[str, Any]
+
+
+class PassAssertionError(PassError, AssertionError):
+    """A wrong rewrite fails the assertion, also when a check stops it before it can run."""
 
 
 def assert_equivalent(
@@ -151,4 +155,7 @@ def _rewrite(original: Model, parts: Sequence[Any]) -> tuple[Model, Report, Pipe
         if conversion.is_conversion(parts[-1]):
             return rewritten, conversion.convert_with(parts[-1], rewritten, parts[:-1]), None
     pipeline = Pipeline(*parts)
-    return rewritten, pipeline.run(rewritten, hooks=[CheckStructure()]), pipeline
+    try:
+        return rewritten, pipeline.run(rewritten, hooks=[CheckStructure()]), pipeline
+    except PassError as error:
+        raise PassAssertionError(str(error), error.pass_name, error.remaining) from error.__cause__
