@@ -8,11 +8,11 @@ from typing import Any
 import passes
 import passes.trt
 from benchmarks.peers.runner import Runner, Task
+from passes.ops.flops import flop_count
 from passes.trt.engines.node import find_engines
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
 from passes.trt.runtime import Engine
-from passes.trt.segmentation.flops import flop_count
 
 _OVERHEAD_PAIRS = 200
 

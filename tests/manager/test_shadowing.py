@@ -2,8 +2,10 @@
 
 import pytest
 
+from bindings import tensorrt
 from passes import GraphpassError, Pipeline, register_condition, register_pass, register_pipeline
 from passes.manager import registry
+from passes.trt import convert
 from tests.manager.models import chain
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
@@ -36,3 +38,12 @@ def test_the_qualified_form_never_means_a_users_pass():
     register_pass("mine")(lambda model: None)
     with pytest.raises(GraphpassError, match="no pass or pipeline 'builtin:mine'"):
         Pipeline("builtin:mine")
+
+
+@pytest.mark.skipif(not tensorrt.is_installed(), reason="needs TensorRT")
+def test_a_conversion_keeps_the_built_ins():
+    runs = []
+    for name in ("remove-dropout", "outline-segments", "build-engines", "engine", "defer-checks"):
+        register_pass(name)(lambda model: runs.append("pass"))
+    assert len(convert(chain("Exp", "Tanh", "Neg", shape=(2, 3))).engines) == 1
+    assert runs == []

@@ -6,13 +6,13 @@ import numpy as np
 import tensorflow as tf
 
 import passes
+from passes.ir.outlining import Subgraph, extract_function
 from passes.testing.network import evaluate
 from passes.trt.engines.build import translate
 from passes.trt.engines.node import find_engines
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
 from passes.trt.network.private_ops import BIASED
-from passes.trt.segmentation.outlining import Subgraph, extract_function
 from tests.graphs import assert_same
 
 

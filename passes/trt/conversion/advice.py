@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from passes.core._flags import binding_for_inference
 from passes.ir import Model, Node
 from passes.ir.dataflow import Dataflow
+from passes.ops.flops import flop_count
 from passes.trt.conversion.native import runner_of
 from passes.trt.conversion.report import ConversionSection
-from passes.trt.segmentation.flops import flop_count
 
 _UNRANKED = "the rank of the input"
 # With this share of the arithmetic in engines, the rest is not what takes the time.

@@ -83,7 +83,7 @@ class BuildEngines:
         common = EngineSettings(
             workspace_bytes=workspace,
             tf32=self.tf32,
-            pipeline=str(Pipeline(self.fusions)),
+            pipeline=str(Pipeline.built_in(self.fusions)),
             target=self._target(found),
         )
         converted = Planner(model, parse_scenarios(model, self.shapes), common, builds, context).convert(

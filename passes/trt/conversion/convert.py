@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, cast
 
 from bindings import tensorrt
 from passes.ir import GraphpassError, Model
 from passes.manager import Hook, Pipeline, registry
 from passes.manager.hooks import Progress
+from passes.manager.registry import BUILT_IN
 from passes.manager.syntax import format_options
 from passes.ops.quantization import QUANTIZING_OPS
 from passes.trt.conversion.choose_precision import SAMPLES
@@ -22,13 +23,14 @@ from passes.trt.precision.table import CalibrationTable, read_table
 from passes.trt.runtime.queue import why_no_gpu
 from passes.trt.segmentation.segments import PRECISIONS
 
+Precision = Literal["fp32", "fp16", "bf16", "int8", "FP32", "FP16", "BF16", "INT8"]
 TableSource = str | os.PathLike[str] | CalibrationTable
 
 
 def convert(
     model: Model,
     *,
-    precision: str = "fp32",
+    precision: Precision = "fp32",
     shapes: Mapping[str, Sequence[Any]] | None = None,
     samples: Samples | None = None,
     calibration: str | None = None,
@@ -69,7 +71,7 @@ def convert(
     `self_check` stores a probe with each engine, against which its plans are checked when they load. It is
     taken from the first sample, or else made up. By default there is one only if there are samples.
     """
-    precision, for_tftrt = precision.lower(), emit == "tftrt"
+    precision, for_tftrt = cast(Precision, precision.lower()), emit == "tftrt"
     _check_request(precision, emit, simulate, samples is not None or table is not None)
     calibrate = _calibration(model, precision, samples, table, calibration, percentile)
     tensorrt.library()  # If it is missing, say so before any long work.
@@ -108,17 +110,17 @@ def convert(
         simulate or for_tftrt or dry_run
     )
     whole = Pipeline(
-        *(name for name, _, is_needed in LOWERINGS if is_needed(model)),
+        *(BUILT_IN + name for name, _, is_needed in LOWERINGS if is_needed(model)),
         _step("declare-ranks", shapes=ranges) if ranges else "",
         pipeline,
         # TF-TRT has no loops, and TensorFlow runs the fused ops faster than what they are lowered to.
-        "" if for_tftrt else LATE_LOWERINGS,
+        "" if for_tftrt else Pipeline.built_in(LATE_LOWERINGS),
         calibrate,
         outline,
         _step("choose-precision", precision=precision, any_int8=simulate),
         last,
-        "store-probes" if stores_probes else "",
-        "compile-kernels" if compile_kernels else "",
+        _step("store-probes") if stores_probes else "",
+        _step("compile-kernels") if compile_kernels else "",
     )
     try:
         return ConversionReport.of(whole.run(model, hooks=[*hooks, Progress(progress)]))
@@ -129,10 +131,12 @@ def convert(
 
 def _step(name: str, **options: Any) -> str:
     """A pass as text, with only the options that differ from its defaults."""
-    declared = registry.find_pass(name).options
+    declared = registry.find_pass(BUILT_IN + name).options
     given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
-    return name + format_options(
-        {key: value for key, value in given.items() if value != declared[key].default}
+    return (
+        BUILT_IN
+        + name
+        + format_options({key: value for key, value in given.items() if value != declared[key].default})
     )
 
 
@@ -194,4 +198,4 @@ def _calibration(
     if not is_informed:
         return ""
     # A table knows nodes by name, and deferring checks can rename some.
-    return "defer-checks," + _step("calibrate", **paths, method=chosen, percentile=percentile)
+    return _step("defer-checks") + "," + _step("calibrate", **paths, method=chosen, percentile=percentile)

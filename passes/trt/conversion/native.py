@@ -7,8 +7,8 @@ from passes.execute.schedule import NeedsTensorFlow
 from passes.ir import Model, Node
 from passes.ir.semantics import FUNCTIONAL
 from passes.ops import infer_shapes
+from passes.ops.flops import flop_count
 from passes.trt.plugins import plugin
-from passes.trt.segmentation.flops import flop_count
 from passes.trt.segmentation.search import is_native_work, is_segment, running_nodes
 from passes.trt.segmentation.segments import Segment, segments
 from passes.trt.serving.host_steps import host_step

@@ -46,7 +46,7 @@ class OutlineSegments:
             context.note(f"excluding {name!r} has no effect: nothing in the optimized model matches it")
         context.section(ConversionSection).next_step = flag_advice(model)
         if not self.for_tftrt:
-            context.run(Pipeline("defer-checks"), model)
+            context.run(Pipeline.built_in("defer-checks"), model)
             emulate_float_sizes(model, context, DType.FLOAT64)
             for call in outline_tiled_suppression(model):
                 context.fired("outline-nms-loop", call.name)

@@ -8,6 +8,7 @@ from bindings import tensorrt
 from passes.ir import Node
 from passes.ir.shape import format_shape
 from passes.manager import Report
+from passes.manager.registry import BUILT_IN
 from passes.trt.conversion.native import Runner, runner_of
 from passes.trt.engines.settings import EngineSettings, Profile
 from passes.trt.engines.shape_ranges import format_range
@@ -98,7 +99,7 @@ class ConversionReport(ConversionSection):
 
     @classmethod
     def of(cls, report: Report) -> "ConversionReport":
-        names = [record.name.partition("{")[0] for record in report.passes]
+        names = [record.name.partition("{")[0].removeprefix(BUILT_IN) for record in report.passes]
         own = report.passes[names.index("outline-segments") :]
         notes = [note for record in own for note in record.notes]
         return cls(**vars(report.sections[ConversionSection]), pipeline=report, notes=notes)

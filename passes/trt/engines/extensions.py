@@ -12,7 +12,7 @@ from passes.trt.network.registry import converters
 def extensions_digest(fusions: str) -> str:
     """Covers the converters, and the passes among the fusions, that are not built in. Empty if none."""
     registered = [(op, each.function, each.arithmetic.name) for op, each in sorted(converters().items())]
-    registered += [(each.name, each.implementation, "") for each in Pipeline(fusions).definitions()]
+    registered += [(each.name, each.implementation, "") for each in Pipeline.built_in(fusions).definitions()]
     parts = []
     for name, implementation, trait in registered:
         function = _function_of(implementation)

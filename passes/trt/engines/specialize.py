@@ -34,8 +34,8 @@ def specialize(
     scratch.endpoints[copy.name] = []
 
     mark_precisions(copy, settings.fp32_nodes, dict(settings.ranges))
-    Pipeline(_CLEAN_UP).run(scratch)
-    fusions = Pipeline(settings.pipeline_for(profile))
+    Pipeline.built_in(_CLEAN_UP).run(scratch)
+    fusions = Pipeline.built_in(settings.pipeline_for(profile))
     if context is None:
         fusions.run(scratch)
     else:

@@ -14,6 +14,7 @@ from passes import ops
 from passes.execute.schedule import CallPath, Run, Scheduler, Step, nodes_for
 from passes.ir import Array, DType, Function, Graph, GraphpassError, Model, Node, Tensor, Value, is_pure
 from passes.ir.library import is_marked
+from passes.ir.outlining import Subgraph, extract_function, substitute
 from passes.ir.semantics import ARG, WHILE
 from passes.manager.patterns import Captures, Const, Either, Op
 from passes.ops import CannotEvaluate
@@ -22,7 +23,6 @@ from passes.ops.reproducibility import is_demanded
 from passes.ops.sizes import array_of, known_array, known_int, with_rank
 from passes.trt.plugins.plugin import KERNEL_ATTR
 from passes.trt.plugins.tiled_suppression import LARGEST_TILE, NAME, TILE_ATTR, suppress_tile
-from passes.trt.segmentation.outlining import Subgraph, extract_function, substitute
 
 _CONDITION = Op(
     "LogicalAnd",

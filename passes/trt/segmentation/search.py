@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from passes.ir import Function, Graph, Model, Node
 from passes.ir.library import ENGINE_ATTR, SEGMENT_ATTR, is_marked
+from passes.ir.outlining import Subgraph
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, FUNCTIONAL, PLACEHOLDER, RETVAL
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
@@ -11,7 +12,6 @@ from passes.trt.network.registry import Arithmetic
 from passes.trt.network.translate import SHAPE_OPS, converter_for
 from passes.trt.segmentation.grouping import find_segments
 from passes.trt.segmentation.host_checks import HOST_ATTR
-from passes.trt.segmentation.outlining import Subgraph
 from passes.trt.segmentation.support import Support, SupportChecker
 
 # Leaving these to TensorFlow leaves it no work.

@@ -12,13 +12,13 @@ from typing import Any
 
 from passes.ir import Function, GraphpassError, Model, Node, Value
 from passes.ir.library import SEGMENT_ATTR
+from passes.ir.outlining import Subgraph, extract_function, substitute
 from passes.ir.splice import splice
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
+from passes.ops.flops import flop_count
 from passes.trt.network.registry import require
-from passes.trt.segmentation.flops import flop_count
 from passes.trt.segmentation.grouping import placements
-from passes.trt.segmentation.outlining import Subgraph, extract_function, substitute
 from passes.trt.segmentation.search import find_subgraphs, is_native_work, is_segment, running_nodes
 from passes.trt.segmentation.support import SupportChecker
 

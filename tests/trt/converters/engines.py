@@ -3,13 +3,13 @@
 import numpy as np
 
 import passes
+from passes.ir.outlining import Subgraph, extract_function
 from passes.testing.network import evaluate
 from passes.trt.engines.build import compile_network, translate
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
 from passes.trt.network.net import Net
 from passes.trt.network.translate import translate_function
-from passes.trt.segmentation.outlining import Subgraph, extract_function
 from passes.trt.segmentation.support import SupportChecker
 from tests.trt.converters.pack import is_fused
 
