@@ -142,6 +142,10 @@ class _Inputs(list[Value]):
             self._refuse()
         self.node.set_input(position, value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain list."""
+        return list, (list(self),)
+
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise GraphpassError(
             "a node's inputs cannot be edited as a list: "

@@ -84,12 +84,12 @@ class Builder:
 
     def discard(self) -> None:
         """Delete the nodes made here that nothing has come to use."""
-        pending = list(self.created)
+        pending, created = list(self.created), set(self.created)
         while pending:
             if not (node := pending.pop()).is_removed and not node.is_used:
                 sources = node.predecessors
                 self.graph.remove(node)
-                pending += [source for source in sources if source in self.created]
+                pending += [source for source in sources if source in created]
                 self.graph.remove_if_unused(source for source in sources if source.name.endswith("/anchor"))
 
     def _place_constants(self, inputs: Sequence[Value]) -> None:

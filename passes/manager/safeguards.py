@@ -25,26 +25,32 @@ def safeguarded(model: Model, context: Context) -> Iterator[None]:
 
     Comparing afterwards keeps those fields plain slots, which the passes read millions of times.
     """
-    before = [(node, node.written_op, node.name, node.device) for graph in model.graphs for node in graph]
+    before = [
+        (node, node.written_op, node.name, node.device, node.inputs)
+        for graph in model.graphs
+        for node in graph
+    ]
     outer, model.vet_replacement = model.vet_replacement, _ReplacementCheck(model, context)
     try:
         yield
     finally:
         model.vet_replacement = outer
-    for node, op, name, device in before:
+    for node, op, name, device, inputs in before:
         if node.is_removed:
             continue
         if node.name != name and not (node.name in node.graph and node.graph.node(node.name) is node):
             raise GraphpassError(f"it assigned to the name of node {name!r}: use graph.rename(node, name)")
         if node.written_op != op:
-            _record_new_op(node, op)
+            # `Graph.rewrite` makes a new list, and is the way to a custom op of any name.
+            _record_new_op(node, op, may_be_misspelt=node.inputs is inputs)
         elif node.device != device:
             node.graph.touch(node)
 
 
-def _record_new_op(node: Node, old: str) -> None:
+def _record_new_op(node: Node, old: str, may_be_misspelt: bool) -> None:
     problem = next(node_problems(node), None)
-    if node.definition is None and not node.callees and (near := suggestion(node.op, op_names(), 0.85)):
+    is_unknown = node.definition is None and not node.callees
+    if may_be_misspelt and is_unknown and (near := suggestion(node.op, op_names(), 0.85)):
         problem = f"there is no such op.{near}"
     if problem is not None:
         raise GraphpassError(

@@ -10,6 +10,7 @@ from passes.ir.calls import redirect
 from passes.ir.copying import copy_function, copy_model
 from passes.ir.interface import signature_key
 from passes.ir.library import IMPLEMENTS, called_function, drop_functions
+from passes.ir.node import FED
 from passes.ir.semantics import ENTER
 from passes.ir.shape import contradicts
 from passes.ir.splice import splice
@@ -62,12 +63,15 @@ def import_model(source: Model, model: Model) -> Function:
     fed, fetched = ([*map(graph.value, side.values())] for side in (signature.inputs, signature.outputs))
     nodes = needed_nodes(graph, [value.node for value in fetched], set(fed))
     for node in nodes:
+        if node.op == FED:
+            raise GraphpassError(
+                f"the model cannot be spliced: only some outputs of {node.name!r} are inputs"
+            )
         if node.definition is not None and "shared_name" in node.definition.attr_types:
             raise GraphpassError(f"the model cannot be spliced: {node.name!r} is a variable or a table")
 
     function = model.add_function("spliced")
     known = {value: function.add_argument(value.dtype) for value in fed}
-    # `copy_nodes` gives the outputs of a node that is only partly fed their own copies.
     function.copy_nodes(nodes, known)
     for value in fetched:
         function.add_result(known[value])
@@ -84,10 +88,14 @@ def _import_callees(source: Model, function: Function) -> None:
         elif model.templates.setdefault(name, source.templates[name]) != source.templates[name]:
             raise GraphpassError(f"both models have a function {name!r} with type parameters")
     for node in [node for graph in (function, *copies.values()) for node in graph]:
-        # Later names first: one function's new name may be another's old one.
-        for name in reversed([name for name in node.callees if name in copies]):
-            if copies[name].name != name:
-                redirect(node, name, copies[name].name)
+        renamed = [
+            name for name in dict.fromkeys(node.callees) if name in copies and copies[name].name != name
+        ]
+        # In two steps, since one function's new name may be another's old one.
+        for name in renamed:
+            redirect(node, name, f"{name} renamed")
+        for name in renamed:
+            redirect(node, f"{name} renamed", copies[name].name)
 
 
 def inline_pure_calls(call: Node) -> list[Node]:

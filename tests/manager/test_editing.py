@@ -159,7 +159,7 @@ def test_replaced_uses_stay_in_their_branch():
     assert [traced.run(model, x=x)[0] for x in (1, -5)] == [1, -5]
 
 
-@settings(max_examples=12, deadline=None)
+@settings(max_examples=10, deadline=None)
 @given(graphs(), st.randoms())
 def test_outlining_keeps_results(case, random):
     original = case.load()

@@ -1,5 +1,7 @@
 """Each mistake of a pass's author either works as meant or gets a message that names it."""
 
+import copy
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -130,3 +132,17 @@ def test_a_copy_stays_where_a_later_op_overwrites_it():
     model = Traced(overwrite, x=np.zeros(2, np.float32)).load()
     report = run(rule(Op("Mul", "x", Const(equal_to=1)))(lambda build, x: x), model)
     assert report.ops_after["Mul"] == 1 and "overwrites a tensor" in report.notes[0]
+
+
+def test_a_copy_of_the_inputs_is_a_plain_list():
+    node = chain("Relu").graph.node("y")
+    copy.copy(node.inputs).clear()
+    assert node.inputs == [node.graph.value("n0")]
+
+
+def test_rewriting_to_a_custom_op_is_no_misspelling():
+    def to_custom(model):
+        node = model.graph.node("n0")
+        model.graph.rewrite(node, "Relu7", node.inputs, output_types=[DType.FLOAT32])
+
+    assert run(to_custom).ops_after["Relu7"] == 1
