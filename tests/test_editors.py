@@ -23,10 +23,11 @@ def test_completion_offers_the_subpackages():
     assert {"load", "trt", "grappler", "bench"} <= set(dir(passes))
 
 
-def test_mypy_rejects_only_the_mistakes(monkeypatch):
+def test_mypy_rejects_only_the_mistakes(monkeypatch, tmp_path):
     api = pytest.importorskip("mypy.api")
     monkeypatch.chdir(ROOT)
     # With the project's settings, it shares the cache of the type check.
-    out = api.run(["-c", PROGRAM])[0]
+    (path := tmp_path / "program.py").write_text(PROGRAM)
+    out = api.run([str(path)])[0]
     wrong = [number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")]
-    assert list(map(int, re.findall(r"^<string>:(\d+): error", out, re.MULTILINE))) == wrong, out
+    assert list(map(int, re.findall(r"program\.py:(\d+): error", out))) == wrong, out

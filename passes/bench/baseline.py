@@ -59,7 +59,8 @@ def compare(results: Json, earlier: Json) -> dict[str, Any]:
     """One entry for each pair of rows. `ratio` is the time now over the time then."""
     notes = [] if results["hardware"] == earlier.get("hardware") else ["the baseline is from other hardware"]
     now, then = (each.get("machine", {}).get("reference_ms") for each in (results, earlier))
-    slowdown, entries = now / then if now and then else 1.0, []
+    # A slower machine excuses a slower model. The reverse would turn the reference's own noise into alarms.
+    slowdown, entries = max(1.0, now / then) if now and then else 1.0, []
     is_idle = results["machine"]["cpu_share"] >= _IDLE_SHARE
     pairs = _pairs(_timed(results), _timed(earlier))
     for new, old in pairs:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from passes.ir import DType, FunctionRef, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
 from passes.ir.node import check_values
-from passes.ir.semantics import function_has_effects
+from passes.ir.semantics import FUNCTIONAL, function_has_effects
 from passes.manager import splicing
 from passes.ops.inference import infer_node, infer_shapes
 
@@ -30,9 +30,9 @@ class Builder:
         """Add a node and return all its outputs."""
         check_values(op, inputs)
         self._place_constants(inputs)
-        node = self.graph.add(
-            op, inputs, attrs, name=f"{self.node.name}/{op.lstrip('_')}", device=self.node.device
-        )
+        # When TensorFlow inlines a call, it names the body's nodes `call/...` without checking for clashes.
+        scope = self.node.name + ("_" if self.node.op in FUNCTIONAL else "/")
+        node = self.graph.add(op, inputs, attrs, name=scope + op.lstrip("_"), device=self.node.device)
         self.created.append(node)
         infer_node(node)
         return node.outputs

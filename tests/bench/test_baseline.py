@@ -30,6 +30,7 @@ def results(
         (results(2, name="default,mine"), True),
         (results(2, spread=0.5), False),
         (results(2, reference=2), False),
+        (results(1, reference=0.5), False),
         (results(1, wall=2), True),
         (results(1, wall=2, share=0.6), False),
         (results(2, share=0.6), True),

@@ -51,7 +51,7 @@ def swap_branches(model):
 @pytest.mark.parametrize(
     ("mistake", "ops", "symptom"),
     [
-        (forget_broadcasting, ["Mul"], r"is \w+\[.*\], not \w+\["),
+        (forget_broadcasting, ["Mul"], r"is \w+\[.*\], (not|but its replacement is) \w+\["),
         (forget_nan, ["Sub"], "not nan"),
         (forget_signed_zeros, ["AddV2"], "is -inf, not inf|is inf, not -inf"),
         (compose_backwards, ["Transpose"], "the output"),
