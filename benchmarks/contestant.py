@@ -18,8 +18,9 @@ _WARM_UP_SECONDS = 0.01
 def _prepare(factory: str, task: Task) -> tuple[Runner, dict[str, Any]]:
     runner, building = timed(lambda: pkgutil.resolve_name(factory)(task))
     outputs, first_calls = timed(lambda: [np.array(runner.calls[mode]()) for mode in ("device", "host")])
-    error, seconds = max(map(task.error, outputs)), round(building + first_calls, 1)
-    return runner, {"error": error, "prepare_seconds": seconds, "versions": versions()}
+    checked = {} if runner.has_own_weights else {"error": max(map(task.error, outputs))}
+    seconds = round(building + first_calls, 1)
+    return runner, {**checked, "prepare_seconds": seconds, "versions": versions()}
 
 
 def _time(runner: Runner, repeats: int) -> dict[str, list[float]]:

@@ -1,6 +1,6 @@
 """Convert and run each model with the command line, and compare with TensorFlow's outputs.
 
-For a GPU host, after `python -m benchmarks.zoo unpack`. Exits with 1 if any model is wrong or fails.
+For a GPU host, after `python -m benchmarks.zoo export`. Exits with 1 if any model is wrong or fails.
 """
 
 import argparse

@@ -1,5 +1,6 @@
-"""The two routes to a TensorRT plan. Both plans run in graphpass's runtime, with CUDA graph replay."""
+"""The routes to a TensorRT plan. All the plans run in graphpass's runtime, with CUDA graph replay."""
 
+import json
 import statistics
 import timeit
 from collections.abc import Callable
@@ -10,9 +11,10 @@ import passes.trt
 from benchmarks.peers.runner import Runner, Task
 from passes.ops.flops import flop_count
 from passes.trt.engines.node import find_engines
+from passes.trt.engines.ports import signature_ports
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.engines.specialize import specialize
-from passes.trt.runtime import Engine
+from passes.trt.runtime import Engine, Queue
 
 _OVERHEAD_PAIRS = 200
 
@@ -23,8 +25,10 @@ def _overhead_microseconds(call: Callable[[], object], bare: Callable[[], object
     return round(1e6 * statistics.median(pairs), 1)
 
 
-def _runner(plan: Any, task: Task, **facts: float) -> Runner:
+def _runner(plan: Any, task: Task, output: str | None = None, **facts: float) -> Runner:
+    """`output` names the model's among the plan's, which may also give the results of checks."""
     engine = Engine(plan)
+    index = [port.name for port in engine.outputs].index(output) if output else 0
     on_host = task.inputs
     on_device = engine.queue.to_device(on_host)
     bare = engine.bare(on_device)
@@ -39,28 +43,52 @@ def _runner(plan: Any, task: Task, **facts: float) -> Runner:
         }
 
     return Runner(
-        {"device": lambda: engine(on_device)[0], "host": lambda: engine(on_host)[0], "bare": bare}, profile
+        {"device": lambda: engine(on_device)[index], "host": lambda: engine(on_host)[index], "bare": bare},
+        profile,
     )
 
 
-def convert(task: Task) -> tuple[Any, float]:
-    """The plan, and the billions of operations in a call of the model as TensorFlow has it."""
-    fusions = passes.Pipeline("engine").remove(task.without) if task.without else "engine"
+def static_model(task: Task, fusions: str | passes.Pipeline = "engine") -> passes.Model:
     model = passes.load(task.model.saved_model)
     shapes = {task.model.info["input"]: [task.inputs.shape]}
-    passes.trt.convert(model, precision="fp16", shapes=shapes, require_full=True, fusions=fusions)
-    (engine,) = find_engines(model)
-    (plan,) = engine.plans
+    passes.trt.convert(model, precision="fp16", shapes=shapes, fusions=fusions)
+    return model
+
+
+def convert(task: Task, fusions: str = "engine") -> tuple[Any, float, str]:
+    """The plan, the billions of operations in a call as TensorFlow has the model, and the plan's output."""
+    pipeline = passes.Pipeline(fusions)
+    (engine,) = find_engines(static_model(task, pipeline.remove(task.without) if task.without else pipeline))
+    (plan,), (inputs, outputs) = engine.plans, signature_ports(engine.node)
+    if not (all(inputs) and any(outputs)):
+        raise RuntimeError("the engine is not the whole model")
     nodes = specialize(engine.function, plan.profile, EngineSettings(pipeline="")).body
-    return plan.read(), round(sum(map(flop_count, nodes)) / 1e9, 2)
+    output = next(f"output_{index}" for index, keys in enumerate(outputs) if keys)
+    return plan.read(), round(sum(map(flop_count, nodes)) / 1e9, 2), output
 
 
-def graphpass(task: Task) -> Runner:
-    plan, gigaflop = convert(task)
-    return _runner(plan, task, gigaflop=gigaflop)
+def graphpass(task: Task, fusions: str = "engine") -> Runner:
+    plan, gigaflop, output = convert(task, fusions)
+    return _runner(plan, task, output, gigaflop=gigaflop)
+
+
+def tuned(task: Task) -> Runner:
+    """Rebuilds the plan from the text that the tuner chose, as a server would."""
+    assert task.tuned is not None
+    searches = {row["row"]: row for row in json.loads(task.tuned.read_text())["rows"]}
+    return graphpass(task, searches[task.name]["fusions"] or "engine")
+
+
+def no_flags(task: Task) -> Runner:
+    """Converted with no shapes, and called through `passes.trt.load` once this shape has become hot."""
+    model, on_host, key = passes.load(task.model.saved_model), task.inputs, task.model.info["output"]
+    passes.trt.convert(model, precision="fp16")
+    served = passes.trt.load(model, strict=True, warm_up=[{task.model.info["input"]: on_host}])
+    signature, on_device = served.signatures["serving_default"], Queue().to_device(on_host)
+    return Runner({"device": lambda: signature(on_device)[key], "host": lambda: signature(on_host)[key]})
 
 
 def onnx(task: Task) -> Runner:
     from benchmarks.peers.onnx_plan import build_plan
 
-    return _runner(build_plan(task.onnx_folder, task.model, task.batch), task)
+    return _runner(build_plan(task.onnx_folder, task.model, task.inputs.shape), task)

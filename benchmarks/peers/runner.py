@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from benchmarks.zoo.exported import Exported
 
-_SAMPLE = 1
-
 
 @dataclass(frozen=True)
 class Task:
@@ -20,13 +18,24 @@ class Task:
     profile_layers: bool = False
     # The name of a fusion that graphpass must do without.
     without: str | None = None
+    # What `benchmarks.tune_rows` wrote.
+    tuned: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name}:{self.batch}"
+
+    @property
+    def _sample(self) -> int:
+        """Batch 1 has the smaller sample's length."""
+        return int(self.batch > 1)
 
     @property
     def inputs(self) -> NDArray[Any]:
-        return self.model.input(_SAMPLE, self.batch)
+        return self.model.input(self._sample, self.batch)
 
     def error(self, output: NDArray[Any]) -> float:
-        return self.model.error(_SAMPLE, output, self.batch)
+        return self.model.error(self._sample, output, self.batch)
 
 
 @dataclass(frozen=True)
@@ -37,3 +46,5 @@ class Runner:
     """`device` and `host` give the output, from and to that place; `bare` is only the graph's replay."""
     profile: Callable[[], dict[str, Any]] = field(default=dict)
     """Further measurements, taken while the GPU is otherwise idle."""
+    has_own_weights: bool = False
+    """Whether only its architecture is the model's, so that its outputs cannot be compared."""

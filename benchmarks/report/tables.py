@@ -81,6 +81,25 @@ def _machine(results: Results) -> str:
     )
 
 
+def _against_onnx(rows: Sequence[Results]) -> str:
+    columns = {
+        "graphpass": "`--shape`",
+        "no-flags": "no flags",
+        "tuned": "tuned",
+        "inductor": "PyTorch inductor",
+    }
+    pairs = [
+        [[_at(row, each, "device", "median_ms") for each in ("onnx", column)] for column in columns]
+        for row in rows
+    ]
+    lines = [
+        [f"{row['model']}, batch {row['batch']}", *(_ratio(*pair) for pair in cells)]
+        for row, cells in zip(rows, pairs)
+    ]
+    means = ["geometric mean", *map(_mean_ratio, zip(*pairs))]
+    return _table(["Speed-up over tf2onnx + TensorRT, device to device", *columns.values()], [*lines, means])
+
+
 def _gpu_latency(results: Results) -> list[str]:
     tables = []
     for mode in ("device", "host"):
@@ -99,6 +118,8 @@ def _gpu_latency(results: Results) -> list[str]:
         headings = [f"ms, {mode} to {mode}", "graphpass", "its p99"]
         headings += [cell for name in list(GPU_PEERS.values())[1:] for cell in (name, "ratio")]
         tables.append(_table(headings, [*lines, ["geometric mean", "", "", *means]]))
+    if any(peer in row for row in rows for peer in ("no-flags", "tuned", "inductor")):
+        tables.append(_against_onnx(rows))
     work = [
         (row, _at(row, "graphpass", "gigaflop"), _at(row, "graphpass", "back_to_back_ms")) for row in rows
     ]

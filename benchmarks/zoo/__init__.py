@@ -1,4 +1,4 @@
 """Real Keras exports made from seeds, with TensorFlow's outputs for them.
 
-Only `networks`, `calibrate` and `export` need Keras; the rest runs on NumPy alone.
+Only `networks`, `legacy_networks`, `calibrate` and `export` need Keras; the rest runs on NumPy alone.
 """

@@ -1,48 +1,27 @@
-"""Make the zoo: export it with Keras, or carry it to a host that has only NumPy and protobuf."""
+"""Export models of the zoo and their samples into a folder."""
 
 import argparse
-import os
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.zoo.catalog import select
-from benchmarks.zoo.exported import Exported
-from benchmarks.zoo.pack import pack, unpack
-
-
-def _export(folder: Path, names: list[str]) -> None:
-    # The expected outputs come from TensorFlow's plain kernels, with no optimizer in between.
-    os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
-    import tensorflow as tf
-
-    from benchmarks.zoo.export import export
-
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    for name in select(names):
-        model = Exported(folder, name)
-        export(model)
-        sensitivity, rounding = model.info["sensitivity"], model.info["rounding_error"]
-        print(f"{name}: two inputs differ by {sensitivity:.2f}, rounding costs {rounding:.1e}", flush=True)
+from benchmarks.zoo.worker import export_and_describe
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.zoo", description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary, paths in (
-        ("export", "export models and their samples into FOLDER", ["folder"]),
-        ("pack", "pack exported models into a small file", ["folder", "pack"]),
-        ("unpack", "remake packed models in FOLDER", ["pack", "folder"]),
-    ):
-        command = commands.add_parser(name, help=summary)
-        for path in paths:
-            command.add_argument(path, type=Path)
-        command.add_argument("names", nargs="*", help="default: all")
+    parser.add_argument("command", choices=["export"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "names", nargs="*", help="models, zoo or wider; default: the eleven that most suites take"
+    )
+    parser.add_argument("--jobs", type=int, default=1, help="models at once")
     arguments = parser.parse_args()
-    if arguments.command == "export":
-        _export(arguments.folder, arguments.names)
-    elif arguments.command == "pack":
-        pack(arguments.folder, arguments.pack, arguments.names)
-    else:
-        unpack(arguments.pack, arguments.folder, arguments.names)
+    # A process for each, since importing transformers switches TensorFlow to tf-keras.
+    with ProcessPoolExecutor(arguments.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
+        list(pool.map(partial(export_and_describe, arguments.folder), select(arguments.names)))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ conversion would pass. With batch statistics alone it is chaotic, so a right one
 Here activations keep a deviation near one, residual branches are small, and most units are active.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -31,7 +32,8 @@ def _intercepted(model: Any, hook: Callable[[Any, Any], Any]) -> Iterator[None]:
     def call(layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         return type(layer).call(layer, hook(layer, inputs), *args, **kwargs)
 
-    hooked = [x for x in model._flatten_layers() if isinstance(x, (*_LINEAR, layers.BatchNormalization))]
+    kinds = (*_LINEAR, layers.SeparableConv2D, layers.BatchNormalization)
+    hooked = [x for x in model._flatten_layers() if isinstance(x, kinds)]
     for layer in hooked:
         vars(layer)["call"] = partial(call, layer)
     try:
@@ -42,7 +44,7 @@ def _intercepted(model: Any, hook: Callable[[Any, Any], Any]) -> Iterator[None]:
 
 
 def _coarse(values: Any) -> NDArray[np.float32]:
-    """Measurements kept to 8 bits compress well, and seldom depend on the CPU that made them."""
+    """Measurements kept to 8 bits seldom depend on the CPU that made them."""
     return np.asarray(values, np.float32).astype(ml_dtypes.bfloat16).astype(np.float32)
 
 
@@ -57,15 +59,15 @@ def _fan_in(layer: Any) -> int:
     return math.prod(shape[:-1])
 
 
-def calibrate(model: Any, spec: Spec) -> list[Recipe]:
-    """Assign every weight. Returns the recipes of all but the batch norm statistics."""
-    recipes: list[Recipe] = []
+def calibrate(model: Any, spec: Spec) -> None:
+    """Assign every weight."""
+    seeds = itertools.count(spec.seed << 16)
 
     def fill(weight: Any, deviation: float, mean: float = 0.0) -> None:
         gain = _BRANCH_GAIN if spec.branch_ends and re.search(spec.branch_ends, weight.path) else 1.0
-        seed = spec.seed << 16 | len(recipes)
-        recipes.append(Recipe(seed, tuple(weight.shape), float(_coarse(deviation * gain)), mean * gain))
-        weight.assign(recipes[-1].make())
+        weight.assign(
+            Recipe(next(seeds), tuple(weight.shape), float(_coarse(deviation * gain)), mean * gain).make()
+        )
 
     def fit(layer: Any, inputs: Any) -> Any:
         values = np.asarray(inputs).reshape(-1, inputs.shape[-1])
@@ -74,6 +76,10 @@ def calibrate(model: Any, spec: Spec) -> list[Recipe]:
             layer.moving_mean.assign(_coarse(values.mean(0)))
             # A channel that happens to be quiet must not have its rounding errors amplified.
             layer.moving_variance.assign(_coarse((variance + variance.mean()) / 2))
+        elif isinstance(layer, layers.SeparableConv2D):
+            spread = math.prod(layer.kernel_size) * np.square(values).mean()
+            fill(layer.depthwise_kernel, 1 / math.sqrt(spread))
+            fill(layer.pointwise_kernel, values.shape[-1] ** -0.5)
         else:
             fill(layer.kernel, 1 / math.sqrt(_fan_in(layer) * np.square(values).mean()))
         return inputs
@@ -91,7 +97,6 @@ def calibrate(model: Any, spec: Spec) -> list[Recipe]:
     shape = spec.shapes[-1]
     with _intercepted(model, fit):
         model(spec.draw(spec.seed + len(spec.shapes), (6 if len(shape) == 4 else 1, *shape[1:])))
-    return recipes
 
 
 def run_rounded(model: Any, inputs: NDArray[Any]) -> NDArray[np.float32]:

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-from dataclasses import asdict
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.zoo import networks
+from benchmarks.zoo import legacy_networks, networks
 from benchmarks.zoo.calibrate import calibrate, run_rounded
 from benchmarks.zoo.exported import Exported, relative_error
 
@@ -19,10 +18,15 @@ def export(target: Exported) -> None:
     for folder in (target.data, target.saved_model):
         shutil.rmtree(folder, ignore_errors=True)
     target.data.mkdir(parents=True)
-    keras.backend.clear_session()
-    model = networks.build(spec.name)
-    recipes = calibrate(model, spec)
-    model.export(str(target.saved_model), verbose=False)
+    rounded = None
+    if spec.is_legacy:
+        legacy_networks.export(spec, target.saved_model)
+    else:
+        keras.backend.clear_session()
+        model = networks.build(spec.name)
+        calibrate(model, spec)
+        model.export(str(target.saved_model), verbose=False)
+        rounded = run_rounded(model, spec.sample_input(0))
 
     signature = tf.saved_model.load(str(target.saved_model)).signatures["serving_default"]
     (input_key,) = signature.structured_input_signature[1]
@@ -40,8 +44,7 @@ def export(target: Exported) -> None:
         "output_shapes": [output.shape for output in outputs],
         # The least distance between the outputs for two inputs, and the cost of 11-bit operands.
         "sensitivity": min(map(relative_error, outputs[-1][1:], outputs[-1][:-1])),
-        "rounding_error": relative_error(run_rounded(model, spec.sample_input(0)), outputs[0]),
+        "rounding_error": None if rounded is None else relative_error(rounded, outputs[0]),
         "versions": {"tensorflow": tf.__version__, "keras": keras.__version__},
-        "recipes": [asdict(recipe) for recipe in recipes],
     }
     (target.data / "info.json").write_text(json.dumps(info))

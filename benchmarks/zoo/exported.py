@@ -13,12 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.zoo.catalog import SPECS, Spec
+from benchmarks.zoo.catalog import ALL_SPECS, Spec
 
 TOLERANCES = {"fp32": 5e-3, "fp16": 2e-2}
 """The relative L2 error that a right conversion stays under on a GPU."""
-
-_KEPT_PER_ROW = 2048
 
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -28,14 +26,6 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected))
 
 
-def subsample(output: NDArray[Any]) -> NDArray[Any]:
-    """Each row flattened, and cut to fixed, scattered positions if it is long."""
-    rows = output.reshape(len(output), -1)
-    if rows.shape[1] <= _KEPT_PER_ROW:
-        return rows
-    return rows[:, np.random.PCG64(0).random_raw(_KEPT_PER_ROW) % np.uint64(rows.shape[1])]
-
-
 @dataclass
 class Exported:
     root: Path
@@ -43,7 +33,7 @@ class Exported:
 
     @property
     def spec(self) -> Spec:
-        return SPECS[self.name]
+        return ALL_SPECS[self.name]
 
     @property
     def saved_model(self) -> Path:
@@ -59,14 +49,13 @@ class Exported:
 
     @functools.cached_property
     def info(self) -> dict[str, Any]:
-        """`input` and `output` (the signature's keys), `output_shapes`, `recipes`, and measurements."""
+        """`input` and `output` (the signature's keys), `output_shapes`, and measurements."""
         return dict(json.loads((self.data / "info.json").read_text()))
 
     def input_file(self, sample: int) -> Path:
         return self.data / f"input{sample}.npy"
 
     def expected_file(self, sample: int) -> Path:
-        """The whole output after `export`; its `subsample` after `unpack`."""
         return self.data / f"expected{sample}.npy"
 
     def input(self, sample: int, batch: int | None = None) -> NDArray[Any]:
@@ -79,7 +68,4 @@ class Exported:
         rows, *row_shape = self.info["output_shapes"][sample]
         if output.shape != (batch or rows, *row_shape) or not np.isfinite(output).all():
             return math.inf
-        expected = np.load(self.expected_file(sample))
-        if list(expected.shape[1:]) != row_shape:
-            output = subsample(output)
-        return relative_error(output, np.resize(expected, output.shape))
+        return relative_error(output, np.resize(np.load(self.expected_file(sample)), output.shape))

@@ -76,6 +76,9 @@ _BUILDERS: dict[str, Callable[[], Any]] = {
     "convnext_tiny": partial(_application, keras.applications.ConvNeXtTiny),
     "inception_v3": partial(_application, keras.applications.InceptionV3),
     "densenet121": partial(_application, keras.applications.DenseNet121),
+    "xception": partial(_application, keras.applications.Xception),
+    "efficientnet_v2_b0": partial(_application, keras.applications.EfficientNetV2B0),
+    "mobilenet_v3_large": partial(_application, keras.applications.MobileNetV3Large),
 }
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks import gpu_latency
+from benchmarks.report import tables
 from benchmarks.zoo.exported import Exported
 
 
@@ -39,3 +40,19 @@ def test_a_name_stands_for_its_usual_rows():
         ("resnet50", 4),
     ]
     assert len(gpu_latency.parse_rows([])) == 8
+    assert len(gpu_latency.parse_rows(["wider"])) == 21
+
+
+def test_each_way_to_use_graphpass_has_its_own_mean_for_each_group():
+    def row(model, **times):
+        return {
+            "model": model,
+            "batch": 1,
+            **{peer: {"device": {"median_ms": ms}} for peer, ms in times.items()},
+        }
+
+    rows = [row("resnet50", graphpass=1, tuned=1, onnx=4), row("gru", graphpass=2, tuned=0.5, onnx=2)]
+    summary = gpu_latency.speedups(rows)
+    assert summary["onnx device"]["groups"] == pytest.approx({"zoo": 4, "wider": 1})
+    assert summary["onnx device, tuned"]["geometric_mean"] == pytest.approx(4)
+    assert "| geometric mean | 2.00 | - | 4.00 | - |" in tables._against_onnx(rows)

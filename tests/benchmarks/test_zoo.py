@@ -1,7 +1,5 @@
 import hashlib
-import json
 import math
-import tarfile
 
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ import pytest
 from benchmarks.gpu_check import shape_flags
 from benchmarks.zoo.catalog import SPECS
 from benchmarks.zoo.exported import TOLERANCES, Exported
-from benchmarks.zoo.pack import pack, unpack
 from benchmarks.zoo.recipes import Recipe
 
 NAME = "unet"
@@ -25,12 +22,6 @@ def exported(tmp_path_factory):
     return model
 
 
-@pytest.fixture(scope="module")
-def packed(exported):
-    pack(exported.root, exported.root / "zoo.pack", [NAME])
-    return exported.root / "zoo.pack"
-
-
 def test_seeds_give_the_same_bits_under_every_numpy():
     arrays = [Recipe(7, (3, 5), 0.25, 1.0).make(), *(spec.sample_input(0) for spec in SPECS.values())]
     digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
@@ -42,29 +33,14 @@ def test_outputs_depend_on_the_input_and_survive_rounding(exported):
     assert 0 < exported.info["rounding_error"] < TOLERANCES["fp32"] / 2
 
 
-def test_unpack_remakes_the_very_files(exported, packed, tmp_path):
-    unpack(packed, tmp_path, [])
-    files = [path for path in exported.saved_model.rglob("*") if path.is_file()]
-    assert packed.stat().st_size < sum(path.stat().st_size for path in files) / 10
-    for path in (*files, exported.input_file(0), exported.input_file(1)):
-        assert (tmp_path / path.relative_to(exported.root)).read_bytes() == path.read_bytes()
-
+def test_the_error_is_the_distance_from_tensorflows_output(exported):
     output = np.load(exported.expected_file(1))
-    for model in (exported, Exported(tmp_path, NAME)):
-        assert model.error(1, output) == 0
-        assert model.error(1, np.concatenate([output, output[:2]]), batch=6) == 0
-        assert model.error(1, output * 1.01) == pytest.approx(0.01, rel=1e-3)
-        assert model.error(1, output[::-1]) > 0.2
-        assert model.error(1, output.transpose(0, 2, 1, 3)) == math.inf
-        assert model.error(1, np.where(output == output.max(), np.nan, output)) == math.inf
-
-
-def test_unknown_pack_version_is_refused(tmp_path):
-    (tmp_path / "pack.json").write_text(json.dumps({"version": 99}))
-    with tarfile.open(tmp_path / "zoo.pack", "w:xz") as archive:
-        archive.add(tmp_path / "pack.json", "pack.json")
-    with pytest.raises(SystemExit, match="unknown pack version 99"):
-        unpack(tmp_path / "zoo.pack", tmp_path, [])
+    assert exported.error(1, output) == 0
+    assert exported.error(1, np.concatenate([output, output[:2]]), batch=6) == 0
+    assert exported.error(1, output * 1.01) == pytest.approx(0.01, rel=1e-3)
+    assert exported.error(1, output[::-1]) > 0.2
+    assert exported.error(1, output.transpose(0, 2, 1, 3)) == math.inf
+    assert exported.error(1, np.where(output == output.max(), np.nan, output)) == math.inf
 
 
 def test_only_dimensions_beyond_the_batch_get_a_shape_flag(exported):
