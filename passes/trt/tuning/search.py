@@ -54,10 +54,11 @@ class Search:
 
     def run(self) -> Candidate | None:
         """The plan that beats the untuned one, if any does. Raises GraphpassError if that does not run."""
-        with ThreadPoolExecutor(self._jobs + 1) as pool:
-            first = pool.submit(self._untuned_plan)
-            attempts = list(self._submit(pool, self._start))
-            best = untuned = self._bench.load(self._start, first.result())
+        with ThreadPoolExecutor(self._jobs) as pool:
+            if not (attempts := list(self._submit(pool, self._start))):
+                self._report.untried = len(self._edits)
+                return None
+            best = untuned = self._bench.load(self._start, self._untuned_plan())
             self._bench.expect(untuned)
             while attempts:
                 best = self._judge(attempts, best)
@@ -116,8 +117,8 @@ class Search:
         for each in faster:
             correct[each].trial.verdict = "kept" if each is winner else "faster"
         # The other gains are tried on top of the winner's: all together, then each alone.
-        again = [correct[each].edit for each in others]
-        self._edits.extendleft(reversed([tuple(move for edit in again for move in edit), *again]))
+        if again := [correct[each].edit for each in others]:
+            self._edits.extendleft(reversed([tuple(move for edit in again for move in edit), *again]))
         return winner
 
     def _checked(self, attempt: _Attempt) -> Candidate | None:
