@@ -103,3 +103,24 @@ def test_a_term_along_another_axis_or_a_shared_result_is_added_afterwards():
 @given(st.sampled_from([[4], [1], [4, 1], [1, 1, 1, 4]]), st.booleans(), st.booleans())
 def test_biases_match_tensorflow(shape, is_depthwise, is_shared):
     biased(shape, is_depthwise=is_depthwise, is_shared=is_shared)
+
+
+def padded_conv1d(margins, stride=1):
+    def convolve(x):
+        padded = tf.pad(x, margins)
+        return tf.nn.conv1d(padded, normal(3, padded.shape[-1], 4), stride, "VALID")
+
+    return WholeEngine(Traced(convolve, {"x": [None, 7, 2]}, x=normal(2, 7, 2))).check()
+
+
+def test_a_conv1d_takes_over_its_padding():
+    assert padded_conv1d([[0, 0], [1, 1], [0, 0]]).ops["Pad"] == 0
+
+
+def test_a_conv1d_leaves_padded_channels_alone():
+    assert padded_conv1d([[0, 0], [1, 1], [0, 1]]).ops["Pad"] == 1
+
+
+@given(st.integers(0, 3), st.integers(0, 3), st.integers(1, 3))
+def test_padded_conv1ds_match_tensorflow(before, after, stride):
+    padded_conv1d([[0, 0], [before, after], [0, 0]], stride)

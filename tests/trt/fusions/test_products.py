@@ -1,3 +1,4 @@
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -52,13 +53,13 @@ def test_dense_layers_match_tensorflow(restored):
     dense(restored)
 
 
-def split_heads(shapes, batch=None, axis=2):
+def split_heads(shapes, batch=None, axis=2, fusions="engine-joint-heads"):
     def split(x):
         parts = tf.split(x, [shape[1] * shape[2] for shape in shapes] if axis == 2 else len(shapes), axis)
         return [tf.tanh(tf.reshape(part, [-1, *shape])) for part, shape in zip(parts, shapes)]
 
     x = normal(2, 4, sum(shape[1] * shape[2] for shape in shapes))
-    return WholeEngine(Traced(split, {"x": [batch, *x.shape[1:]]}, x=x)).check()
+    return WholeEngine(Traced(split, {"x": [batch, *x.shape[1:]]}, x=x), fusions=fusions).check()
 
 
 def test_heads_are_transposed_before_they_are_split():
@@ -73,6 +74,64 @@ def test_heads_of_different_depths_or_a_split_of_the_tokens_stay():
 @given(
     st.lists(st.tuples(st.sampled_from([4, 4, 2]), st.integers(1, 3), st.just(2)), min_size=2, max_size=3),
     st.sampled_from([None, 2]),
+    st.sampled_from(["engine", "engine-joint-heads"]),
 )
-def test_split_heads_match_tensorflow(shapes, batch):
-    split_heads(shapes, batch)
+def test_split_heads_match_tensorflow(shapes, batch, fusions):
+    split_heads(shapes, batch, fusions=fusions)
+
+
+def attention_inputs(heads, biased, flat, declared=(None, None), lengths=None):
+    """Projections as transformers writes them, reshaped by the input's own sizes."""
+
+    def project(x):
+        batch, length = tf.unstack(tf.shape(x))[:2]
+        rows, results = tf.reshape(x, [-1, 4]) if flat else x, []
+        for index, (count, has_bias) in enumerate(zip(heads, biased)):
+            y = tf.matmul(rows, normal(4, 2 * count, seed=index))
+            y = tf.nn.bias_add(y, normal(2 * count, seed=index)) if has_bias else y
+            leading = [-1, lengths[index]] if lengths else [batch, length if index % 2 else -1]
+            results.append(tf.tanh(tf.transpose(tf.reshape(y, [*leading, count, 2]), [0, 2, 1, 3])))
+        return results
+
+    return WholeEngine(Traced(project, {"x": [*declared, 4]}, x=X)).check()
+
+
+def split_axes(engine):
+    return [node.inputs[2].constant.item() for node in engine.function.find("SplitV")]
+
+
+@pytest.mark.parametrize("declared", [(2, 3), (None, None)])
+@pytest.mark.parametrize("flat", [False, True])
+def test_query_key_and_value_are_one_product_sliced_by_heads(flat, declared):
+    engine = attention_inputs([2, 2, 2], [True, False, True], flat, declared)
+    assert engine.ops["MatMul"] + engine.ops["BatchMatMulV2"] == 1
+    assert (split_axes(engine), engine.ops["Transpose"]) == ([2], 3)
+
+
+def test_parts_of_different_lengths_are_not_sliced_by_heads():
+    assert split_axes(attention_inputs([2, 2], [True, True], True, (2, 3), lengths=[3, 2])) == [-1]
+
+
+def test_a_shape_that_one_part_takes_from_another_is_not_shared():
+    def split(x):
+        first, second = tf.split(x, 2, -1)
+        second = tf.tanh(tf.reshape(second, [tf.shape(x)[0], -1, 1, 2]))
+        return tf.tanh(tf.reshape(first, tf.shape(second))), second
+
+    assert WholeEngine(Traced(split, {"x": [None, None, 4]}, x=X)).check().ops["SplitV"] == 0
+
+
+def test_flat_products_that_make_no_heads_stay_apart():
+    def gates(x):
+        return tf.tanh(tf.matmul(x, normal(4, 6))) * tf.sigmoid(tf.matmul(x, normal(4, 6, seed=1)))
+
+    assert WholeEngine(Traced(gates, x=X[0])).check().ops["MatMul"] == 2
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 3), st.booleans()), min_size=2, max_size=3),
+    st.booleans(),
+    st.tuples(st.sampled_from([None, 2]), st.sampled_from([None, 3])),
+)
+def test_sliced_heads_match_tensorflow(projected, flat, declared):
+    attention_inputs(*zip(*projected), flat, declared)
