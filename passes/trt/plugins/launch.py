@@ -193,9 +193,8 @@ class PluginNode:
         try:
             return _loaded(device, kernel.source, kernel.name)
         except (nvrtc.CompileError, MissingExtraError) as error:
-            if isinstance(
-                self.plugin, BuiltIn
-            ):  # Nobody asked for it, so the op can run as it otherwise would.
+            # Nobody asked for a built-in kernel, so its op can run as it otherwise would.
+            if isinstance(self.plugin, BuiltIn):
                 self._unavailable = f"its built-in kernel is not available: {error}"
                 raise Unsupported(self._unavailable) from error
             if isinstance(error, MissingExtraError):
