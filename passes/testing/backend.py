@@ -40,7 +40,7 @@ class InterpreterBackend:
         tensorrt.library()
         return super().__new__(cls)
 
-    def job(self) -> contextlib.AbstractContextManager[StreamScope]:
+    def scope(self) -> contextlib.AbstractContextManager[StreamScope]:
         return contextlib.nullcontext(HostScope())
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
@@ -48,7 +48,7 @@ class InterpreterBackend:
             return Interpreted(build.build_network(node.function, node.settings, profile), self._deadline)
 
     def run_plugin(
-        self, job: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
+        self, scope: Any, plugin: PluginNode, inputs: Sequence[Any], writable: Collection[int]
     ) -> tuple[list[Any], list[Shape]]:
         outputs = plugin.on_host(inputs)
         return outputs, [output.shape for output in outputs]

@@ -14,7 +14,7 @@ def assert_equal_to_the_reference(gpu, make_call, seeds):
     for seed in range(seeds):
         call = make_call(np.random.default_rng(seed))
         served = call.served()
-        with gpu.job() as scope:
+        with gpu.scope() as scope:
             outputs, _ = served.enqueue(scope, [scope.to_device(x) for x in call.inputs], ())
             outputs = scope.to_host(outputs)
         for got, want in zip(outputs, served.on_host(call.inputs), strict=True):

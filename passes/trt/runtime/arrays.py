@@ -99,7 +99,7 @@ class DeviceArray:
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
-        with self.queue.job() as scope:
+        with self.queue.scope() as scope:
             return scope.to_host([self])[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

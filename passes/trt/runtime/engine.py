@@ -23,7 +23,7 @@ class Engine:
 
     def __init__(self, plan: Any, *, kernels: bytes | None = None, queue: Queue | None = None) -> None:
         self.queue = queue or Queue()
-        with self.queue.job():
+        with self.queue.scope():
             self._plan = LoadedPlan(self.queue.device, plan, kernels)
         self.device_bytes = self._plan.weight_bytes
         self.inputs = self._plan.inputs
@@ -86,7 +86,7 @@ class Engine:
 
     def bare(self, *inputs: Any) -> "BareReplay":
         """The engine alone on a copy of these inputs, for timing."""
-        with self.queue.job() as scope:
+        with self.queue.scope() as scope:
             arrays = [scope.accept(value) for value in inputs]
             self.check_dtypes(arrays)
             shapes = tuple(array.shape for array in arrays)
@@ -97,7 +97,7 @@ class Engine:
     def layer_milliseconds(self, *inputs: Any, repeats: int = 20) -> dict[str, float]:
         """The mean time of each fused layer, in order. Measuring adds to each, so they overstate the sum."""
         bare = self.bare(*inputs)
-        with self.queue.job() as scope:
+        with self.queue.scope() as scope:
             return bare.replay.context.layer_milliseconds(scope.stream, repeats)
 
 
@@ -121,5 +121,5 @@ class BareReplay:
             for _ in range(repeats):
                 self.replay.launch(self.queue.stream)
 
-        with self.queue.job() as scope:
+        with self.queue.scope() as scope:
             return scope.stream.milliseconds(launch_all) / repeats

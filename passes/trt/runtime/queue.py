@@ -33,17 +33,17 @@ class Queue:
             raise translated(error) from error
         self.pinned = PinnedPool(self.device)
 
-    def job(self) -> "StreamScope":
+    def scope(self) -> "StreamScope":
         return StreamScope(self)
 
     def to_device(self, array: Any) -> DeviceArray:
-        with self.job() as scope:
+        with self.scope() as scope:
             return scope.to_device(array)
 
     def pinned_array(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
         """An uninitialized host array that reaches the GPU with no staging."""
         nbytes = math.prod(shape) * dtype.itemsize
-        with self.job():
+        with self.scope():
             buffer = cuda.PinnedBuffer(self.device, max(nbytes, 1))
         return np.asarray(buffer)[:nbytes].view(dtype).reshape(shape)
 
@@ -55,7 +55,7 @@ class QueuePool:
         self.first = first
         self._idle = [first]
 
-    def job(self) -> "StreamScope":
+    def scope(self) -> "StreamScope":
         try:
             queue = self._idle.pop()
         except IndexError:

@@ -78,7 +78,7 @@ class Backend(Protocol):
     def identity(self) -> str:
         """What compiled kernels are specific to."""
 
-    def job(self) -> AbstractContextManager[StreamScope]:
+    def scope(self) -> AbstractContextManager[StreamScope]:
         """Scopes may nest. Raises Fallback if nothing can run here."""
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
@@ -134,8 +134,8 @@ class GpuBackend:
     def device(self) -> cuda.Device:
         return self.queues.first.device
 
-    def job(self) -> AbstractContextManager[Any]:
-        return self.queues.job()
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.queues.scope()
 
     def load(self, plan: Any, kernels: bytes | None, node: EngineNode, profile: Profile) -> Executable:
         """Profiles and nodes that share a plan share its weights on the GPU."""
@@ -166,7 +166,7 @@ class _SegmentEngine:
         ranges = tuple(profile[position] for position in self._inputs)
         usual = tuple(shape for _, shape, _ in ranges)
         index = engine.profiles.index(ranges) if ranges in engine.profiles else engine.profile_for(usual)
-        with backend.job() as scope:
+        with backend.scope() as scope:
             self._pool = engine.new_pool(scope, index, usual if is_static(ranges) else None)
             if may_run_zeros:
                 self._launch_on_zeros(scope, ranges)
@@ -196,7 +196,7 @@ class _SegmentEngine:
             for _ in range(len(pool.runners)):
                 if exiting.is_set() or not memory.has_room(pool.runners[0].device_bytes):
                     return
-                with self._backend.job() as scope:
+                with self._backend.scope() as scope:
                     pool.grow(scope, sample)
             pool.collisions, self._may_grow = 0, len(pool.runners) < _MOST_CONTEXTS
 

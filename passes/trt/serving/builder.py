@@ -133,7 +133,7 @@ def _compile(plan: Any, gpu: int) -> bytes:
     """Launches nothing, so the server keeps the GPU to itself."""
     engine = Engine(plan, queue=Queue(gpu))
     (profile,) = engine.profiles
-    with engine.queue.job() as scope:
+    with engine.queue.scope() as scope:
         engine.new_pool(scope, 0, tuple(each.opt for each in profile) if is_static(profile) else None)
     return engine.compiled_kernels() or b""
 

@@ -58,7 +58,7 @@ class EngineCache:
         """Loads the model's plans now, and in the background what the cache folder says was hot."""
         services, unusable = self._services, (Fallback, FallbackError, EngineError)
         # Whatever fails here fails again in the first call that needs it, which reports it.
-        with contextlib.suppress(*unusable), services.backend.job():
+        with contextlib.suppress(*unusable), services.backend.scope():
             for profile in list(self._store.shipped)[: services.max_cached_engines]:
                 with contextlib.suppress(*unusable):
                     self._load(profile)

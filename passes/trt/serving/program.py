@@ -108,7 +108,7 @@ class _Resident:
     def __call__(self, array: Any) -> Any:
         given, uploaded = self.last
         if given is not array:
-            with self.services.backend.job() as scope:  # Finished before other calls' streams see it.
+            with self.services.backend.scope() as scope:  # Finished before other calls' streams see it.
                 uploaded = scope.to_device(array)
             self.last = array, uploaded
         return uploaded
@@ -276,7 +276,7 @@ class Program(Scheduler):
         try:
             if self._services is None or not (self._uses_device or on_device):
                 return self._run(_Run(_Host(), values), inputs, False)
-            with self._services.backend.job() as scope:
+            with self._services.backend.scope() as scope:
                 run = _Run(scope, values)  # Lives until the scope has waited for the GPU.
                 return self._run(run, inputs, on_device)
         except EngineError as error:  # The GPU reports some failures only when it is waited for.

@@ -119,7 +119,7 @@ class SelfCheck:
 
 def run_once(backend: Backend, executable: Executable, inputs: Sequence[Array]) -> list[Array]:
     """From host arrays to host arrays."""
-    with backend.job() as scope:
+    with backend.scope() as scope:
         return scope.to_host(executable.enqueue(scope, [scope.accept(array) for array in inputs]))
 
 

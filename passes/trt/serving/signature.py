@@ -101,7 +101,7 @@ class ServedSignature:
         reason = None
         if self._is_accelerated:
             try:
-                with self._services.backend.job():
+                with self._services.backend.scope():
                     pass
             except Fallback as fallback:
                 self._services.monitor.check_allowed(fallback)
@@ -167,7 +167,7 @@ class ServedSignature:
     ) -> list[Any]:
         if not on_device:
             return run(arrays)
-        with self._queue.job() as scope:
+        with self._queue.scope() as scope:
             arrays = scope.to_host([scope.accept(array) for array in arrays])
         return [array if array.dtype == object else self._queue.to_device(array) for array in run(arrays)]
 

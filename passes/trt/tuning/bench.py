@@ -96,11 +96,11 @@ class Bench:
 
     def race(self, candidates: Sequence[Candidate]) -> dict[Candidate, list[float]]:
         """Seconds for a call in each round, with the inputs on the GPU. Another goes first in each round."""
-        with self._backend.job() as scope:
+        with self._backend.scope() as scope:
             inputs = [scope.to_device(array) for array in self._inputs]
 
         def call(executable: Executable) -> None:
-            with self._backend.job() as scope:
+            with self._backend.scope() as scope:
                 executable.enqueue(scope, inputs)
 
         times: dict[Candidate, list[float]] = {each: [] for each in candidates}

@@ -22,7 +22,7 @@ _CALLS = {
 
 def enqueue(monkeypatch, served, inputs):
     simulated.install(monkeypatch)
-    with Queue().job() as scope:
+    with Queue().scope() as scope:
         return served.enqueue(scope, [scope.to_device(x) for x in inputs], ())
 
 

@@ -32,7 +32,7 @@ def host(array):
 
 
 def run(queue, plugin, node, x=X, writable=()):
-    with queue.job() as job:
+    with queue.scope() as job:
         given = job.to_device(x)
         outputs, bounds = PluginNode(plugin, node).enqueue(job, [given], writable)
         return job.to_host([given, *outputs]), bounds

@@ -117,9 +117,9 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 class Slow(InterpreterBackend):
-    def job(self):
+    def scope(self):
         time.sleep(0.02)
-        return super().job()
+        return super().scope()
 
 served = passes.trt.load(sys.argv[1], backend=Slow(), strict=True)
 signature = served.signatures["serving_default"]
