@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from passes.trt.segmentation.outlining import Subgraph, extract_function
 
 import passes
 from benchmarks.zoo.exported import TOLERANCES, relative_error
@@ -9,7 +10,6 @@ from passes.trt.engines.build import build_plan
 from passes.trt.engines.node import find_engines
 from passes.trt.engines.settings import EngineSettings
 from passes.trt.runtime import Engine
-from passes.trt.segmentation.outlining import Subgraph, extract_function
 from passes.trt.tuning.moves import Move
 from passes.trt.tuning.report import TuningSection
 
