@@ -33,13 +33,13 @@ def reasons(report):
 class WholeEngine:
     """A whole traced graph as one network, which is evaluated but not built."""
 
-    def __init__(self, graph, precision="fp32", pipeline="default", **settings):
+    def __init__(self, graph, precision="fp32", pipeline="default", fusions="engine", **settings):
         model = graph.load()
         passes.Pipeline.parse(pipeline).run(model)
         passes.ops.infer_shapes(model.graph)
         nodes = [node for node in model.graph.sorted_nodes() if node.op not in ("Const", "Placeholder")]
         segment = Subgraph.of(nodes)
-        settings = EngineSettings(precision, **settings)
+        settings = EngineSettings(precision, pipeline=fusions, **settings)
         self.function = specialize(extract_function(segment, "engine"), None, settings=settings)
         self.ops = Counter(node.op for node in self.function.body)
         self.network = translate(self.function, settings)

@@ -133,7 +133,7 @@ def slice_heads_before_transposing(build: Builder) -> Outcome:
     last = np.array([sum(heads), depths[0]], wanted.dtype.numpy)
     if wanted.constant is not None:
         shape = build.constant(np.concatenate([wanted.constant[:2], last]))
-    elif build.node in ancestors([wanted.node], stop_at=lambda node: node in (build.node, x.node)):
+    elif build.node in ancestors([wanted.node], stop_at=lambda node: node is x.node):
         return Declined("the new shape is computed from one of the parts")
     else:
         leading = build.op("Slice", wanted, build.constant([0]), build.constant([2]))
