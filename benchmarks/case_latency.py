@@ -10,7 +10,6 @@ import contextlib
 import json
 import os
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,11 +21,14 @@ import numpy as np
 
 import passes
 from benchmarks.measure import write_results
+from benchmarks.served import median_milliseconds
 from bindings import tensorflow
 from passes.execute.loader import loaded_session
 from passes.execute.timing import time_calls
 from passes.ir import Array, GraphpassError, Model
 from passes.verify.native import has_objects
+
+_WARM_UP_CALLS = 12
 
 
 def convert(folder: Path, case: dict[str, Any], output: Path) -> None:
@@ -53,11 +55,6 @@ def stock(model: Model, folder: Path, key: str, feeds: dict[str, Array]) -> Iter
         yield lambda: session.run(signature.outputs, named)
 
 
-def median_ms(call: Callable[[], object], seconds: float) -> float:
-    time_calls(call, calls=12)
-    return round(1e3 * statistics.median(time_calls(call, seconds=seconds).wall), 3)
-
-
 def measure(folder: Path, case: dict[str, Any], converted: Path, seconds: float) -> dict[str, Any]:
     source, key = folder / case["graph"], case.get("signature", "serving_default")
     if source.is_dir():
@@ -75,9 +72,11 @@ def measure(folder: Path, case: dict[str, Any], converted: Path, seconds: float)
     signature = served.signatures[key]
     taken = {name: array for name, array in feeds.items() if name in signature.inputs}
     served.warm_up({key: [taken]})
-    row = {"case": folder.name, "served_ms": median_ms(lambda: signature(**taken), seconds)}
     with stock(model, source, key, feeds) as call:
-        row["stock_ms"] = median_ms(call, seconds)
+        calls = {"served_ms": lambda: signature(**taken), "stock_ms": call}
+        for each in calls.values():
+            time_calls(each, calls=_WARM_UP_CALLS)
+        row = {"case": folder.name, **median_milliseconds(calls, seconds)}
     return row | {"needs_tensorflow": signature.needs_tensorflow, "fallbacks": served.statistics.reasons}
 
 
@@ -85,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.case_latency", description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="cases, or folders of them")
     parser.add_argument("--margin", type=float, default=0.3)
-    parser.add_argument("--seconds", type=float, default=1.0, help="for each timing")
+    parser.add_argument("--seconds", type=float, default=2.0, help="for each case")
     parser.add_argument("--converted", type=Path, metavar="DIR")
     parser.add_argument("-o", "--output", type=Path, help="a JSON file for the results")
     arguments = parser.parse_args()

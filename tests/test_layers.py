@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-TRT = "tftrt conversion serving plugins runtime engines precision segmentation fusions converters network"
+TRT = """
+    tftrt tuning conversion serving plugins runtime engines precision segmentation fusions converters network
+"""
 FORMATS = "model saved_model meta_graph variables graphdef checkpoint files"
 LAYERS = [
     "benchmarks",

@@ -127,7 +127,9 @@ def _compare(
     return verdict
 
 
-def check_through_engines(graph: GraphCase, precision: str, on_gpu: bool = False) -> Verdict:
+def check_through_engines(
+    graph: GraphCase, precision: str, on_gpu: bool = False, fusions: str = "engine"
+) -> Verdict:
     """Converted for the first inputs' shapes and served, by the network interpreter or by a GPU."""
     model, feeds = graph.load(), graph.feeds[0]
     expected = fetch(graph.load(), feeds, graph.outputs)
@@ -136,7 +138,7 @@ def check_through_engines(graph: GraphCase, precision: str, on_gpu: bool = False
     ):
         return Verdict()
     signature = model.signatures[DEFAULT_KEY]
-    report = passes.trt.convert(model, precision=cast(Any, precision), min_segment_size=1)
+    report = passes.trt.convert(model, precision=cast(Any, precision), min_segment_size=1, fusions=fusions)
     verdict = Verdict(report.pipeline.fired)
     if not report.engines:
         return verdict

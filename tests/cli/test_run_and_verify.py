@@ -71,7 +71,7 @@ def test_verify_uses_the_users_inputs(graphpass, graph_file):
     graphpass("verify", *models, "--feed", "x=x.npy", code=1)
 
 
-def test_a_model_whose_objects_tensorflow_cannot_revive_gets_no_traceback(
+def test_a_model_whose_objects_tensorflow_cannot_revive_still_verifies_and_runs(
     graphpass, saved_model, monkeypatch
 ):
     def load(*arguments):
@@ -79,7 +79,7 @@ def test_a_model_whose_objects_tensorflow_cannot_revive_gets_no_traceback(
 
     monkeypatch.setattr("tensorflow.saved_model.load", load)
     assert "verified" in graphpass("optimize", saved_model, "-o", "out", "--verify").out
-    assert "Keras 2" in graphpass("run", saved_model, "--shape", "1x8x8x3", code=2).err
+    assert "logits" in graphpass("run", saved_model, "--shape", "1x8x8x3").out
 
 
 @pytest.mark.parametrize(

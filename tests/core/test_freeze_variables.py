@@ -67,7 +67,9 @@ def test_any_nesting_of_calls_branches_and_loops_keeps_the_results(tmp_path_fact
 
     source = save_v2(tmp_path_factory.mktemp("nested") / "model", serve, kernels=kernels)
     result = Rewritten(source, keys=["serving_default"] * 2)
-    assert len(result.model.variables) == (written in [index for index, _ in layers])
+    used = {index for index, _ in layers}
+    # Python code can still read a kernel that no layer uses.
+    assert len(result.model.variables) == (written in used) + len(kernels) - len(used)
     assert not list(find_faults(result.model))
 
 

@@ -1,4 +1,4 @@
-import importlib
+import importlib.util
 import runpy
 import subprocess
 import sys
@@ -35,6 +35,12 @@ def test_some_test_runs_each_example():
     users = [ROOT / "Makefile", *ROOT.glob("tests/**/*.py")]
     text = "".join(path.read_text() for path in users)
     assert [path.name for path in EXAMPLES.glob("*.py") if path.stem not in text] == []
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers and a download")
+def test_the_pretrained_classifier_keeps_its_labels(tmp_path):
+    command = [sys.executable, EXAMPLES / "distilbert.py", tmp_path]
+    assert "20 of 20 labels" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def test_the_custom_pass_passes_its_property_test():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from passes.trt.segmentation.outlining import Subgraph, extract_function
 
 import passes
 from benchmarks.zoo.exported import TOLERANCES, relative_error
+from passes.ir.outlining import Subgraph, extract_function
 from passes.trt.engines.build import build_plan
 from passes.trt.engines.node import find_engines
 from passes.trt.engines.settings import EngineSettings

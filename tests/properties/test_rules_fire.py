@@ -65,10 +65,17 @@ def test_every_general_rule_fires_on_a_generated_graph():
 def test_every_engine_fusion_fires_on_a_generated_graph():
     pytest.importorskip("tensorrt_rtx")
 
+    def fusions_for(graph):
+        # Half of the graphs go without the optional fusions, which can take the nodes that another needs.
+        return ",".join(passes.trt.fusions.ORDER) if len(graph.graph_def) % 2 else "engine"
+
     def report_for(graph):
-        return passes.trt.convert(graph.load(), min_segment_size=1, dry_run=True).pipeline
+        return passes.trt.convert(
+            graph.load(), min_segment_size=1, dry_run=True, fusions=fusions_for(graph)
+        ).pipeline
+
+    def check(graph):
+        return check_through_engines(graph, "fp32", fusions=fusions_for(graph))
 
     motifs = [each for each in MOTIFS if each.rounds]
-    assert not never_fired(
-        rules_in(passes.trt.fusions), motifs, report_for, lambda graph: check_through_engines(graph, "fp32")
-    )
+    assert not never_fired(rules_in(passes.trt.fusions), motifs, report_for, check)

@@ -134,7 +134,8 @@ def test_an_assert_stays_outside_and_still_guards_the_engine():
 
     graph = Traced(guarded, x=X)
     model, _ = convert(graph)
-    assert "Assert" in model.graph.op_types()
+    (engine,) = find_engines(model)
+    assert "Assert" not in engine.function.op_types()
     with pytest.raises(tf.errors.InvalidArgumentError):
         graph.run(model, x=X + 20)
 

@@ -16,7 +16,8 @@ def test_each_plan_is_written_and_described(tmp_path):
     assert written == [bytes(plan.read()) for plan in find_engines(model)[0].plans]
     assert index["version"] == 1
     ranges = {"min": [2, 3], "opt": [4, 3], "max": [8, 3]}
-    assert index["plans"][1]["inputs"] == [{"name": "input_0", "tensor": "x:0", "dtype": "float32", **ranges}]
+    port = {"name": "input_0", "tensor": "x:0", "dtype": "float32", "signatures": {}}
+    assert index["plans"][1]["inputs"] == [port | ranges]
     assert index["plans"][1]["outputs"][0]["read_by"] == ["y"]
 
     with pytest.raises(GraphpassError, match="already exists"):

@@ -55,3 +55,43 @@ def long_sum(draft: Draft, x: Operand) -> Operand:
     if draft.chance():
         return tf.tile(draft.placeholder([64, 8]) / 32, [1, 256]) @ draft.weights(2048, 1)
     return _convolved(draft, draft.placeholder([1, 2, 2, 128]) / 32, 3, 32)
+
+
+@motif("Pad ExpandDims Conv2D", **LAYER)
+def padded_conv1d(draft: Draft, x: Operand) -> Operand:
+    x = draft.placeholder([draft.choice([1, None]), draft.integer(3, 5), 2])
+    padded = tf.pad(x, [[0, 0], [draft.integer(0, 2), 1], [0, 0]])
+    return tf.nn.conv1d(padded, draft.weights(3, 2, 2), draft.integer(1, 2), "VALID")
+
+
+@motif("AvgPool Conv2D ConcatV2 Mul", **LAYER)
+def concatenated_branches(draft: Draft, x: Operand) -> Operand:
+    """Inception's branches, then DenseNet's normalization of them all."""
+    x = draft.placeholder([draft.choice([2, None]), 3, draft.integer(3, 4), 3])
+    inputs = x, x, tf.nn.avg_pool2d(x, 3, 1, "SAME")
+    joined = tf.concat([tf.nn.relu(_convolved(draft, each, 1, 2)) for each in inputs], 3)
+    return tf.nn.relu(joined * draft.weights(6) + draft.weights(6))
+
+
+@motif("Rsqrt MatMul", **LAYER)
+def layer_scale(draft: Draft, x: Operand) -> Operand:
+    x = draft.placeholder([draft.choice([2, None]), 4])
+    mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+    unit = tf.nn.batch_normalization(x, mean, variance, draft.weights(4), draft.weights(4), 0.25)
+    return x + tf.nn.relu(unit) @ (draft.weights(4, 4) * 2**-20)
+
+
+@motif("TensorListFromTensor StatelessWhile MatMul", **LAYER)
+def recurrent_layer(draft: Draft, x: Operand) -> Operand:
+    steps = draft.integer(2, 3)
+    x = draft.placeholder([steps, 2, 3])
+    kernel, recurrent_kernel = draft.weights(3, 3), draft.weights(3, 3)
+    rows = tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=[2, 3])
+
+    def step(time: Operand, state: Operand) -> tuple[Operand, Operand]:
+        row = tf.raw_ops.TensorListGetItem(
+            input_handle=rows, index=time, element_shape=[2, 3], element_dtype=x.dtype
+        )
+        return time + 1, tf.tanh(row @ kernel + state @ recurrent_kernel)
+
+    return tf.while_loop(lambda time, _: time < steps, step, (0, tf.zeros_like(x[0])))[1]

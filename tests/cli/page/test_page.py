@@ -72,7 +72,7 @@ def test_the_graph_is_grouped_by_engine_with_a_reason_on_each_node_left(
         "graphpass_engine_1",
     ]
     assert browser.texts(".box.left .name") == ["gamma"]
-    assert " ".join(browser.texts(".box.left .reason")) == browser.texts("#left td")[2]
+    assert " ".join(browser.texts(".box.left .reason")) == browser.texts("#left td")[3]
     assert_legible(browser)
 
     browser.click(".box.engine")
