@@ -50,10 +50,13 @@ def self_attention(draft: Draft, x: Operand) -> Operand:
     return tf.nn.softmax(tf.matmul(heads(), heads(), transpose_b=True) / 4) @ heads()
 
 
-@motif("MatMul Conv2D", **LAYER)
-def long_sum(draft: Draft, x: Operand) -> Operand:
-    if draft.chance():
-        return tf.tile(draft.placeholder([64, 8]) / 32, [1, 256]) @ draft.weights(2048, 1)
+@motif("MatMul", **LAYER)
+def deep_product(draft: Draft, x: Operand) -> Operand:
+    return tf.tile(draft.placeholder([64, 8]) / 32, [1, 256]) @ draft.weights(2048, 1)
+
+
+@motif("Conv2D", **LAYER)
+def deep_convolution(draft: Draft, x: Operand) -> Operand:
     return _convolved(draft, draft.placeholder([1, 2, 2, 128]) / 32, 3, 32)
 
 
