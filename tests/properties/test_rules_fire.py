@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
 
@@ -16,7 +17,7 @@ from passes.testing.generate.draft import MOTIFS
 from passes.testing.generate.recipe import Recipe
 from passes.testing.properties import check_in_session, check_through_engines
 
-MAX_ROUNDS = 40
+MAX_ROUNDS = 100
 # Their graphs are built in their own tests.
 TESTED_APART = {
     "batch_function compiled_function": "needs BatchFunction or XLA",
@@ -41,11 +42,12 @@ def rules_in(package):
 def never_fired(rules, motifs, report_for, check):
     """Make graphs of each motif in turn, and check each that sets off a rule for the first time."""
     ops_of = {motif: set() for motif in motifs}
-    for seed, motif in enumerate(motifs * MAX_ROUNDS):
+    # The round is the seed, so that a new motif leaves the graphs of the others as they are.
+    for seed, motif in itertools.product(range(MAX_ROUNDS), motifs):
         # After three rounds, a motif is tried only if it has made the root of a rule that is left.
         made = set().union(*ops_of.values())
         is_promising = any(ops_of[motif] & set(roots) or made.isdisjoint(roots) for roots in rules.values())
-        if rules and (is_promising or seed < 3 * len(motifs)):
+        if rules and (is_promising or seed < 3):
             graph = Recipe([motif], ["float32"], special_values=False).build(seed, [])
             report = report_for(graph)
             ops_of[motif].update(report.ops_before)
