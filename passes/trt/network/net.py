@@ -18,7 +18,7 @@ from passes.trt.network.registry import BYTES, Unsupported, require
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
-_REDUCING = frozenset({"normalization", "normalization_v2", "reduce", "topk"})
+_REDUCING = frozenset({"normalization", "normalization_v2", "reduce", "softmax", "topk"})
 _EXACT: dict[str, np.ufunc] = {
     "SUM": np.add,
     "SUB": np.subtract,
