@@ -34,6 +34,7 @@ _ACTIVATION_CONSTANTS = {
 _REMAPPER_TOLERANCE = 0.0101
 _ARITHMETIC = frozenset({*_ADD, "Mul", "Neg", "Pow", "RealDiv", "Square"})
 _LONGEST_ACTIVATION = 8
+_MOST_TERMS = 16
 
 
 def _separate(reader: Node, value: Value) -> bool:
@@ -213,12 +214,32 @@ def block_padded_convolution(build: Builder, pad: Node, margins: Value) -> Outco
     return None if is_right else _separate(node, pad.output)
 
 
+def _terms(node: Node, operand: Value) -> list[Value]:
+    """What the operand of a sum adds up. Grappler flattens the sums that nothing else reads."""
+    terms, pending = list[Value](), [(node, operand)]
+    while pending and len(terms) < _MOST_TERMS:
+        reader, value = pending.pop()
+        if value.node.op in _SUMS and all(user is reader for user in value.users):
+            pending += [(value.node, each) for each in value.node.inputs]
+        else:
+            terms.append(value)
+    return terms
+
+
+def _block_doubling(node: Node, switched: Callable[[Value], Value | None]) -> bool:
+    """`switched` gives what a term has passed through a Switch, if anything."""
+    operands = list(node.inputs)
+    sources = [set(filter(None, map(switched, _terms(node, each)))) for each in operands]
+    repeating = [each for at, each in enumerate(operands) if any(sources[at] & x for x in sources[at + 1 :])]
+    for each in repeating:
+        _separate(node, each)
+    return bool(repeating)
+
+
 @rule(_SUMS)
 def block_doubling_after_switch(build: Builder) -> Outcome:
     """Grappler makes `2 * x` of `x + x`, with a 2 that is live on the Switch's first side only."""
-    x, *others = build.node.inputs
-    is_doubling = x.node.op in SWITCH and x.index > 0 and set(others) == {x}
-    return _separate(build.node, x) if is_doubling else None
+    return _block_doubling(build.node, lambda x: x if x.node.op in SWITCH and x.index > 0 else None)
 
 
 @rule(IF | CASE)
@@ -227,11 +248,8 @@ def block_doubling_in_branch(build: Builder) -> Outcome:
     found = []
     for function in functions_run_by(build.node) or ():
         operands = dict(zip(function.arguments, arguments_of(build.node)))
-        for node in function.find(*_SUMS):
-            passed = {operands.get(value) for value in node.inputs}
-            if len(node.inputs) > 1 and len(passed) == 1 and None not in passed:
-                found.append(_separate(node, node.inputs[0]))
-    return bool(found)
+        found += [_block_doubling(node, operands.get) for node in function.find(*_SUMS)]
+    return any(found)
 
 
 _RULES = (

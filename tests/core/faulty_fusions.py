@@ -91,6 +91,10 @@ def sum_in_a_branch(x, y):
     return tf.cond(tf.reduce_max(x) > 0, lambda: x + y, lambda: -x)
 
 
+def nested_doubling(x):
+    return tf.cond(tf.reduce_max(x) > 0, lambda: (y := x + 1) + y, lambda: -x)
+
+
 def scores(x, mask):
     return tf.matmul(x, tf.abs(x), transpose_b=True) * 0.25 + mask
 
@@ -116,6 +120,7 @@ FAULTY = [
     ("block_padded_convolution", lambda image: padded(image[:, None], [0, 0], "SAME")),
     ("block_doubling_after_switch", lambda rows: doubled_in_a_loop(rows)),
     ("block_doubling_in_branch", lambda rows: sum_in_a_branch(rows, tf.stop_gradient(rows))),
+    ("block_doubling_in_branch", lambda rows: nested_doubling(rows)),
 ]
 SOUND = [
     ("sum in a branch", lambda rows: sum_in_a_branch(rows, tf.abs(rows))),
