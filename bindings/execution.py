@@ -184,7 +184,9 @@ class Context:
             self._input_shapes = None
             tensorrt.take_errors()
             for port, shape in zip(self._plan.inputs, shapes):
-                if -1 in port.shape and not self._context.set_input_shape(port.name, shape):
+                # TensorRT may have deduced sizes that the network left open, and then checks none.
+                is_open = -1 in port.shape
+                if not (self._context.set_input_shape(port.name, shape) if is_open else shape == port.shape):
                     raise ExecutionError(_errors(f"TensorRT refused shape {shape} for {port.name!r}"))
             self._output_shapes = [self._output_shape(port) for port in self._plan.outputs]
             self._input_shapes = shapes

@@ -50,6 +50,18 @@ def test_a_size_left_open_gets_a_default_range():
     assert profiles(text(lambda n: 1.0), shapes={"mask": [(2, None)]}) == all_of("2x1:2x128:2x512")
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape", "wanted"),
+    [
+        (lambda x: x @ normal(700, 4), (2, 700), "1x700:8x700:32x700"),
+        (lambda x: tf.nn.conv2d(x, normal(1, 1, 2, 4), 1, "SAME"), (2, 5, 5, 2), "1x5x5x2:8x5x5x2:32x5x5x2"),
+    ],
+)
+def test_an_undeclared_size_that_the_weights_decide_gets_no_range(layer, shape, wanted):
+    graph = Traced(lambda x: tf.tanh(layer(x) + 1), {"x": [None, *shape[1:-1], None]}, x=normal(*shape))
+    assert profiles(graph) == all_of(wanted, 1)
+
+
 def test_the_smallest_image_is_one_that_the_model_accepts():
     graph = Traced(
         lambda x: tf.nn.relu(conv(x, 7, 4, padding="VALID")),

@@ -37,6 +37,7 @@ def matmul_shape(node: Node) -> PartialShape:
         for value in node.inputs[:2]
     )
     flip_a, flip_b = _transposes(node)
+    same_size(a[-2 if flip_a else -1], b[-1 if flip_b else -2])
     batch = same_shape([a[:-2], b[:-2]]) if node.op == "BatchMatMul" else broadcast_shapes(a[:-2], b[:-2])
     return (*(batch or ()), a[-1 if flip_a else -2], b[-2 if flip_b else -1])
 

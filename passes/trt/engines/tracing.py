@@ -1,7 +1,7 @@
 """Shape inference for given shapes of a model's inputs, which leaves the model as it was."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from passes.ir import Dim, Function, Graph, Model, Node, Shape, Value
@@ -55,7 +55,7 @@ class _Tracer:
             for node in nodes:
                 self._visit(node, fixed, always_runs)
                 if always_runs and self.result.failure is None:
-                    self._check(node, saved[node.output][0] if node.outputs else None)
+                    self._check(node, lambda value: saved[value][0])
                 elif self.result.failure is not None and not self._wanted:
                     break
             return [value.shape for value in graph.results] if isinstance(graph, Function) else []
@@ -94,14 +94,16 @@ class _Tracer:
                 results = shapes if callee else []
         return {value: shape for value, shape in zip(node.outputs, results) if shape is not None}
 
-    def _check(self, node: Node, general: Shape | None) -> None:
+    def _check(self, node: Node, declared: Callable[[Value], Shape | None]) -> None:
         """A shape rule gives no shape for a node whose inputs do not fit."""
         self._count += 1
-        shape = node.output.shape if node.outputs else None
+        shape, general = (node.output.shape, declared(node.output)) if node.outputs else (None, None)
         is_rejected = general is not None and (shape is None or (0 in shape and 0 not in general))
         # A window that is larger than its input leaves the sizes unknown.
         if "strides" in node.attrs and "Backprop" not in node.op and static(node.inputs[0].shape) is not None:
             is_rejected |= general is not None and static(shape) is None
+        if node.op in traits.CONVOLUTION:
+            is_rejected |= _misfits_its_filter(node, declared(node.inputs[0]))
         if (is_rejected and not is_marked(node)) or _overruns_its_table(node):
             sizes = {size for value in node.inputs for size in value.shape or () if isinstance(size, int)}
             self.result.failure, self.result.progress = node, self._count
@@ -131,6 +133,16 @@ def _arguments(node: Node, function: Function) -> dict[Value, Shape]:
             for size, mine, kept in zip(value.shape, own, is_kept)
         )
     return passed
+
+
+def _misfits_its_filter(node: Node, declared: Shape | None) -> bool:
+    """An engine has no groups for an image whose channels are not declared, so they are the filter's."""
+    image, kernel = (value.shape for value in node.inputs[:2])
+    if not image or len(kernel or ()) < 2:
+        return False
+    axis = node.attr("data_format").index("C")
+    sizes = static((image[axis], (kernel or ())[-2]))
+    return sizes is not None and sizes[0] != sizes[1] and not (declared and isinstance(declared[axis], int))
 
 
 def _overruns_its_table(node: Node) -> bool:
