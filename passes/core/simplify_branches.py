@@ -3,10 +3,9 @@
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.core._dead_branches import remove_dead_branches
 from passes.core._loops import enters_body
-from passes.ir import Function, FunctionRef, Model, Node, has_effects
-from passes.ir.library import nodes_that_must_run
+from passes.ir import FunctionRef, Model, Node, has_effects
+from passes.ir.library import skips_an_effect
 from passes.ir.semantics import CASE, IF, WHILE, function_has_effects, is_protected
-from passes.ir.traversal import ancestors
 from passes.manager import Context, register_pass
 
 
@@ -31,7 +30,7 @@ def simplify_branches(model: Model, context: Context) -> None:
                 _skip_loop(node, context)
             elif (branch := _branch_taken(node)) is None:
                 continue
-            elif _skips_an_effect(node, model.functions[branch.name]):
+            elif skips_an_effect(node, model.functions[branch.name]):
                 context.declined("constant_condition", "a call would run an effect that the branch skips")
             else:
                 _call(node, branch)
@@ -49,14 +48,6 @@ def _branch_taken(node: Node) -> FunctionRef | None:
     # The last branch of a Case is also its default.
     taken: FunctionRef = branches[index if 0 <= index < len(branches) else -1]
     return taken
-
-
-def _skips_an_effect(node: Node, branch: Function) -> bool:
-    """TensorFlow lowers a branch to Switch and Merge, and then prunes an effect that nothing waits for."""
-    if not node.attrs.get("_lower_using_switch_merge"):
-        return False
-    awaited = ancestors([*branch.result_nodes, branch.control_ret])
-    return any(each not in awaited for each in nodes_that_must_run(branch))
 
 
 def _call(node: Node, branch: FunctionRef) -> None:

@@ -8,6 +8,7 @@ from passes.ir.graph import Graph
 from passes.ir.model import Model
 from passes.ir.node import Node
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, RETVAL, has_effects, is_known_by_name, is_protected
+from passes.ir.traversal import ancestors
 
 # Functions that share this attribute's value are versions of one another, chosen by device at run time.
 IMPLEMENTS = "api_implements"
@@ -61,6 +62,14 @@ def nodes_that_must_run(function: Function) -> list[Node]:
         if (has_effects(node) and node.op not in _HARMLESS_IF_UNREAD) or is_protected(node)
     ]
     return list(dict.fromkeys([*function.control_ret.control_inputs, *stateful]))
+
+
+def skips_an_effect(node: Node, function: Function) -> bool:
+    """TensorFlow lowers a branch or loop to Switch and Merge, and prunes an effect that nothing waits for."""
+    if not node.attrs.get("_lower_using_switch_merge"):
+        return False
+    awaited = ancestors([*function.result_nodes, function.control_ret])
+    return any(each not in awaited for each in nodes_that_must_run(function))
 
 
 def functions_named_in(graph: Graph) -> list[str]:

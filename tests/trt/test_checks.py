@@ -14,6 +14,7 @@ from bindings import tensorflow
 from passes.testing.backend import InterpreterBackend
 from passes.trt.engines import build
 from passes.trt.serving.host_steps import CheckError
+from passes.verify.native import fetch
 from tests.graphs import Traced, v1_control_flow
 
 TABLE = np.linspace(-1, 1, 20, dtype=np.float32).reshape(5, 4)
@@ -185,3 +186,17 @@ def test_chains_of_checks_reject_the_same_inputs(steps):
     passes.Pipeline.parse("default,defer-checks").run(model := graph.load())
     for x in (X, -X, np.tile(X, (2, 1))):
         assert outcome(model, x) == outcome(None, x)
+
+
+def test_a_check_that_tensorflow_prunes_from_a_branch_does_not_start_to_raise():
+    def unawaited(x):
+        tf.raw_ops.Assert(condition=tf.reduce_max(x) < 0, data=[x])
+        return x + 1
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, X.shape, "x")
+        tf.identity(tf.cond(tf.reduce_max(x) > 0, lambda: unawaited(x), lambda: x), "y")
+    model = passes.load(graph.as_graph_def(), inputs=["x"], outputs=["y"])
+    for pipeline in ("", "defer-checks"):
+        passes.Pipeline(pipeline).run(model)
+        assert_allclose(fetch(model, {"x:0": X}, ["y:0"])["y:0"], X + 1)
