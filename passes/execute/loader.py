@@ -11,6 +11,8 @@ import numpy as np
 
 from bindings import tensorflow
 from passes import formats
+from passes.formats.files import wire
+from passes.formats.graphdef.writer import graph_def_pieces
 from passes.formats.model.interface import initializers
 from passes.formats.variables.uses import ASSIGNING
 from passes.ir import Array, GraphpassError, Model, Node
@@ -93,9 +95,12 @@ def run_on_loading(model: Model) -> Collection[Node]:
 
 
 def _needs_loader(model: Model) -> bool:
-    """Whether loading it means more than giving each variable its value."""
+    """Whether loading it means more than importing its graph and giving each variable its value."""
     if not is_saved_model(model):
         return False
+    # A GraphDef repeats a weight in each function that reads it, and a checkpoint does not.
+    if wire.size(graph_def_pieces(model)) > wire.MAX_MESSAGE_BYTES:
+        return True
     source = formats.origin_of(model)
     is_plain = source.meta is not None and source.meta.saved is not None and not source.meta.assets
     return not is_plain or any(node.op != "NoOp" for node in run_on_loading(model))
