@@ -173,7 +173,7 @@ def test_the_process_exits_cleanly_in_the_middle_of_a_specialization(step, tmp_p
 
 
 def test_a_forked_worker_falls_back_and_exits_cleanly(tmp_path):
-    chain("engine", batches=[(1, 8, 32)]).save(tmp_path / "model.pb")
+    (tmp_path / "model.pb").write_bytes(graph_def_bytes(chain("engine", batches=[(1, 8, 32)])))
     finished = python(FORK, tmp_path / "model.pb")
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.split() == ["no-gpu", "0", "2"], finished.stdout

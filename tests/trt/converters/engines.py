@@ -66,7 +66,7 @@ def build_together(group):
     """One plan with the inputs and outputs of each in turn. Most of a small build's time is a fixed cost."""
     net, profile, outputs = Net(group[0].settings.precision), [], 0
     for each in group:
-        net.settings, arguments = each.settings, []
+        net.precision, arguments = each.settings.precision, []
         for value, (low, usual, high) in zip(each.function.arguments, each.profile):
             sizes = [a if a == b else None for a, b in zip(low, high)]
             arguments.append(net.input(f"input_{len(profile)}", value.dtype.numpy, sizes))
