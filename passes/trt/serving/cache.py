@@ -75,6 +75,9 @@ class EngineCache:
             engine = (
                 specializer.engines.get(shapes) or self._routes.get(shapes) or self._route(shapes, bounds)
             )
+            if engine.is_wrong:
+                self._withdraw(engine)
+                engine = self._route(shapes, bounds)
             engine.last_used = next(self._clock)
             outputs = engine.executable.enqueue(scope, inputs)
             specializer.observe(shapes, engine, scope, inputs)
@@ -83,6 +86,13 @@ class EngineCache:
         self._has_served = True
         self._services.monitor.count("engine_calls")
         return outputs
+
+    def _withdraw(self, engine: Loaded) -> None:
+        """Its profile is then loaded again, under the self-check."""
+        with self._lock:
+            if self._general.get(engine.profile) is engine:
+                del self._general[engine.profile]
+            self._routes = {}
 
     def _route(self, shapes: Shapes, bounds: Iterable[Shape | None]) -> Loaded:
         with self._lock:

@@ -37,6 +37,8 @@ class Loaded:
     is_restorable: bool = False
     # Whether its plan also serves other profiles, and so lacks the fusions that depend on sizes.
     is_shared: bool = False
+    # Whether it was found to differ from the native function while it served.
+    is_wrong: bool = False
 
     @functools.cached_property
     def is_specialized(self) -> bool:

@@ -34,7 +34,7 @@ _L = TypeVar("_L", bound=_Loaded)
 
 
 class SelfCheck:
-    """For the plans of one engine. Without a probe it checks nothing."""
+    """For the plans of one engine. It checks nothing until it has a probe: the model's, or a request."""
 
     def __init__(self, engine: EngineNode, backend: Backend, monitor: Monitor) -> None:
         self._engine, self._backend, self._monitor = engine, backend, monitor
@@ -47,7 +47,9 @@ class SelfCheck:
         """
         settings = self._engine.settings
         loaded = load(settings)
-        if (case := self._case(profile)) is None or (problem := self._problem(loaded, case)) is None:
+        if (case := self._case(profile)) is None or (
+            problem := self._problem(loaded, self._probe, case)
+        ) is None:
             return loaded
         reason = (
             f"its plan for {describe(profile)} fails the self-check on {self._backend.identity}: {problem}"
@@ -59,7 +61,7 @@ class SelfCheck:
                 loaded = load(cautious)
             except GraphpassError:
                 continue
-            if self._problem(loaded, case) is None:
+            if self._problem(loaded, self._probe, case) is None:
                 self._monitor.count("rebuilds")
                 message = f"node {self._name!r}: {reason}; a build {remedy} passes, and runs in its place"
                 warnings.warn(message, WrongPlanWarning, stacklevel=2)
@@ -73,6 +75,17 @@ class SelfCheck:
             if (problem := difference(want, got, self._tolerance, slack)) is not None:
                 return f"output {index} {problem}"
         return None
+
+    def fails_on(self, loaded: _Loaded, request: Sequence[Array]) -> bool:
+        """Asks the native function. If the plan is wrong, the request becomes the probe of later plans."""
+        probe, shapes = Probe(list(request), []), tuple(array.shape for array in request)
+        try:
+            probe.cases.append(probe.compute_case(self._engine.function, shapes, self._tolerance))
+        except (GraphpassError, MissingExtraError):
+            return False
+        if is_wrong := self._problem(loaded, probe, probe.cases[0]) is not None:
+            self._probe = probe
+        return is_wrong
 
     @functools.cached_property
     def _after_ties(self) -> set[Node]:
@@ -105,9 +118,9 @@ class SelfCheck:
             self._warn_unchecked(error)
             return None
 
-    def _problem(self, loaded: _Loaded, case: Case) -> str | None:
-        assert self._probe is not None
-        outputs = run_once(self._backend, loaded.executable, self._probe.inputs(case.shapes))
+    def _problem(self, loaded: _Loaded, probe: Probe | None, case: Case) -> str | None:
+        assert probe is not None
+        outputs = run_once(self._backend, loaded.executable, probe.inputs(case.shapes))
         for index, (sample, got) in enumerate(zip(case.outputs, outputs)):
             if (problem := sample.difference(got, self._tolerance)) is not None:
                 return f"the sample of output {index} {problem}"

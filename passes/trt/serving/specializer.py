@@ -98,7 +98,9 @@ class Specializer:
                 elif is_full:
                     return
             engine = self._checked(self._static_engine, shapes, general, sample)
-            if engine := engine or self._checked(self._narrowed, shapes, general, sample):
+            if general.is_wrong:  # So may those be that narrow it.
+                self.engines = {key: each for key, each in self.engines.items() if each.is_restorable}
+            elif engine := engine or self._checked(self._narrowed, shapes, general, sample):
                 self._store.keep(engine)
                 self._publish(shapes, engine)
                 self._store.remember(
@@ -122,6 +124,9 @@ class Specializer:
             want, got = (run_once(backend, each.executable, sample) for each in (general, engine))
             with background.sharing_the_gil():
                 problem = self._check.disagreement(want, got)
+                if problem is not None and self._check.fails_on(general, sample):
+                    general.is_wrong = True
+                    return None
         except background.Cancelled:
             raise
         except (GraphpassError, tensorrt.BuildError) as error:

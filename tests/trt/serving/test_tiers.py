@@ -23,6 +23,7 @@ from passes.trt.engines.node import attach_plan, find_engines, write_engine
 from passes.trt.network import registry
 from passes.trt.runtime.profiles import contains, is_static
 from passes.trt.serving import FallbackError, builder
+from passes.trt.serving.self_check import WrongPlanWarning
 from passes.trt.serving.specializer import HOT_CALLS
 from passes.trt.serving.widening import static_profile, wider_profiles
 from tests.trt.serving.models import batch, chain, scaled
@@ -52,13 +53,13 @@ while not list(pathlib.Path(sys.argv[1]).glob("*/log")):
 class Traced(InterpreterBackend):
     """`ran` has the smallest and largest batch of the engine behind each launch."""
 
-    def __init__(self, static_offset=0):
+    def __init__(self, offset=lambda node, profile: 0):
         super().__init__()
-        self.ran, self.static_offset = [], static_offset
+        self.ran, self.offset = [], offset
 
     def load(self, plan, kernels, node, profile):
         executable = super().load(plan, kernels, node, profile)
-        enqueue, offset = executable.enqueue, self.static_offset * is_static(profile)
+        enqueue, offset = executable.enqueue, self.offset(node, profile)
 
         def traced(scope, inputs):
             self.ran.append((profile[0][0][0], profile[0][2][0]))
@@ -130,12 +131,32 @@ def test_a_named_shape_specializes_only_if_it_shares_its_plan(gpu, tmp_path, siz
 
 
 def test_a_specialized_plan_that_disagrees_never_serves(quick_builds):
-    served = serve(backend=(backend := Traced(static_offset=1)))
+    served = serve(backend=(backend := Traced(lambda node, profile: is_static(profile))))
     with pytest.warns(RuntimeWarning, match=r"shapes \[3x3\] stay on the general plan: .*output 0"):
         served.warm_up([{"x": batch(3)}])
     call(served, 3, 2 * HOT_CALLS)
     assert served.wait(0)
     assert (backend.ran.count((3, 3)), served.statistics.specializations) == (1, 0)
+
+
+def wrong_when_fused_for_a_range(node, profile):
+    return bool(node.settings.pipeline) and not is_static(profile)
+
+
+def test_a_general_plan_that_a_specialized_one_shows_to_be_wrong_is_replaced(quick_builds):
+    served = passes.trt.load(chain("engine", batches=RANGE), backend=Traced(wrong_when_fused_for_a_range))
+    served.warm_up([{"x": batch(3)}])
+    with pytest.warns(WrongPlanWarning, match="without fusions passes"):
+        call(served, 5)
+    call(served, 3)
+    assert (served.statistics.rebuilds, served.statistics.fallbacks.total()) == (1, 0)
+
+
+def test_a_general_plan_that_is_shown_to_be_wrong_stops_a_strict_model(quick_builds):
+    served = serve(backend=Traced(wrong_when_fused_for_a_range))
+    served.warm_up([{"x": batch(3)}])
+    with pytest.raises(FallbackError, match="fails the self-check"):
+        call(served, 5)
 
 
 def test_only_a_far_busier_shape_displaces_another(gpu):
