@@ -1,6 +1,7 @@
 """General engines, their widening, and the specialization of hot shapes in the background."""
 
 import dataclasses
+import functools
 import gc
 import subprocess
 import sys
@@ -17,10 +18,12 @@ from numpy.testing import assert_array_equal
 import passes
 from bindings import tensorrt
 from passes.ir import GraphpassError
+from passes.ir.collector import collector_paused
 from passes.testing.backend import InterpreterBackend
 from passes.trt.engines import build
 from passes.trt.engines.node import attach_plan, find_engines, write_engine
 from passes.trt.network import registry
+from passes.trt.runtime.pool import RunnerPool
 from passes.trt.runtime.profiles import contains, is_static
 from passes.trt.serving import FallbackError, builder
 from passes.trt.serving.self_check import WrongPlanWarning
@@ -302,3 +305,15 @@ def test_exit_stops_a_build_and_removes_its_files(tmp_path):
     command = [sys.executable, "-c", EXIT_WHILE_BUILDING, tmp_path]
     finished = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, timeout=120)
     assert (finished.returncode, finished.stderr, list(tmp_path.iterdir())) == (0, b"", [])
+
+
+def test_displaced_engines_leave_nothing_behind_under_many_threads(gpu):
+    gc.collect()
+    served = serve(max_cached_engines=1)
+    with ThreadPoolExecutor(8) as pool, collector_paused():
+        for count, size in enumerate((3, 5) * 2, 1):
+            while served.statistics.specializations < count:
+                list(pool.map(functools.partial(call, served, size), [50] * 8))
+                served.wait()
+        pools = [each for each in gc.get_objects() if type(each) is RunnerPool]
+    assert (len(pools), served.statistics.evictions) == (2, 3)
