@@ -65,7 +65,6 @@ def recurrent(x):
 
 SEQUENCE, IMAGE = (4, 24, 64), (2, 14, 14, 64)
 CASES = {
-    "merge-siblings": (attention, SEQUENCE),
     "slice-heads": (attention, SEQUENCE),
     "pad-conv1d": (conv1d, SEQUENCE),
     "pool-last": (inception, IMAGE),

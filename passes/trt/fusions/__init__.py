@@ -30,11 +30,11 @@ def fuse_dilations(model: Model, context: Context) -> None:
 
 
 # The bias goes last, since it turns a convolution into an op that no other pattern matches.
-# Those marked "?" have no measured gain in general. They stay out of `engine`, and `tune` tries them.
+# Those marked "?" are unproven in general. They stay out of `engine`, and `tune` tries and checks them.
 _ORDER = """
     float-sizes dilations layer-norm hoist-projection? batch-dense early-bias pad-convolution pad-conv1d
     pad-pool keep-axes gelu rescale-weights? stem pool-last? merge-convolutions? concat-norm? merge-pointwise
-    merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads? slice-heads single-pixel
+    slice-heads? merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads single-pixel
     separate-pointwise split-convolution split-product bias
 """
 ORDER = tuple(f"engine-{name.rstrip('?')}" for name in _ORDER.split())

@@ -1,13 +1,28 @@
 """Fewer and larger matrix products."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from passes.ir import Array, Node, Value
+from passes.ir import Array, Model, Node, Value
 from passes.ir.shape import static
 from passes.ir.traversal import ancestors
-from passes.manager import Builder, Const, Declined, Either, Op, Outcome, register_pass, rule
+from passes.manager import (
+    Builder,
+    Const,
+    Context,
+    Declined,
+    Either,
+    Op,
+    Outcome,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from passes.ops import traits
+from passes.trt.network import workarounds
 
+_Projection = tuple[Node, Array, Array]
 _TRANSPOSES = ("transpose_a", "transpose_b", "adj_x", "adj_y")
 _FLAT = Op(
     "MatMul", Op("Reshape", "x", "_"), Const("kernel"), single_use=True, transpose_a=False, transpose_b=False
@@ -59,7 +74,7 @@ def bias_before_reshape(build: Builder, product: Node, shape: Value, bias: Array
     return build.op("Reshape", build.op("BiasAdd", product.output, build.constant(bias.reshape(-1))), shape)
 
 
-def _projection(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
+def _projection(node: Node, x: Value) -> _Projection | None:
     """For a product of `x` with a constant matrix: its last node, the matrix and the bias."""
     if node.op not in traits.MATRIX_PRODUCT or any(node.attr(flag, False) for flag in _TRANSPOSES):
         return None
@@ -70,11 +85,9 @@ def _projection(node: Node, x: Value) -> tuple[Node, Array, Array] | None:
         return None
     is_biased = users[0].op == "BiasAdd" and users[0].attr("data_format") == "NHWC"
     bias = users[0].inputs[1].constant if is_biased else None
-    end = node if bias is None else users[0]
-    # Other flat or unbiased products, as in a recurrent cell, have not been measured to gain.
-    if (bias is None or node.op == "MatMul") and _head_reshape(end.output) is None:
-        return None
-    return end, kernel, np.zeros(kernel.shape[1], kernel.dtype) if bias is None else bias
+    return (
+        (node, kernel, np.zeros(kernel.shape[1], kernel.dtype)) if bias is None else (users[0], kernel, bias)
+    )
 
 
 def _head_reshape(part: Value) -> tuple[Node, int, int] | None:
@@ -88,15 +101,25 @@ def _head_reshape(part: Value) -> tuple[Node, int, int] | None:
 
 
 @register_pass("engine-merge-siblings")
-@rule(Op(traits.MATRIX_PRODUCT, "x", Const()))
+@rule(Op(traits.BATCH_MATRIX_PRODUCT, "x", Const()))
 def merge_sibling_products(build: Builder, x: Value) -> Outcome:
     """Products of one input with constant weights, such as query, key and value, become one.
 
     Example: `x @ q + a` and `x @ k + b` become `SplitV(x @ [q, k] + [a, b])`.
     """
-    siblings = [found for node in x.users if (found := _projection(node, x))]
-    if len(siblings) < 2 or _projection(build.node, x) is None:
-        return None
+    siblings = _siblings(build.node, x, lambda end: end.op == "BiasAdd")
+    if siblings and workarounds.MERGED_PROJECTIONS.applies and static(x.shape and x.shape[1:]) is None:
+        return Declined("attention over an unknown length may read the parts wrongly")
+    return _merge(build, x, siblings) if siblings else None
+
+
+def _siblings(product: Node, x: Value, accepts: Callable[[Node], bool]) -> list[_Projection]:
+    """The projections of `x` whose last nodes are accepted, if there are several and `product` is one."""
+    found = {node: each for node in x.users if (each := _projection(node, x)) and accepts(each[0])}
+    return list(found.values()) if product in found and len(found) > 1 else []
+
+
+def _merge(build: Builder, x: Value, siblings: list[_Projection]) -> Outcome:
     ends, kernels, biases = zip(*siblings)
     op = "MatMul" if build.node.op == "MatMul" else "BatchMatMulV2"
     merged = build.op(op, x, build.constant(np.concatenate(kernels, axis=1)))
@@ -111,13 +134,14 @@ def merge_sibling_products(build: Builder, x: Value) -> Outcome:
     return True
 
 
-@register_pass("engine-slice-heads")
+@rule(Op(traits.MATRIX_PRODUCT, "x", Const()))
+def merge_head_projections(build: Builder, x: Value) -> Outcome:
+    siblings = _siblings(build.node, x, lambda end: _head_reshape(end.output) is not None)
+    return _merge(build, x, siblings) if siblings else None
+
+
 @rule("SplitV|Split")
 def slice_heads_before_transposing(build: Builder) -> Outcome:
-    """Query, key and value are reshaped into heads together and then sliced, which attention reads in place.
-
-    Example: three `Reshape(part, [B, S, H, D])` of a `SplitV` become slices of one `[B, S, 3H, D]`.
-    """
     inputs, parts = build.node.inputs, build.node.outputs
     x, axis = (inputs[1], inputs[0]) if build.node.op == "Split" else (inputs[0], inputs[2])
     found = [each for part in parts if (each := _head_reshape(part))]
@@ -145,6 +169,17 @@ def slice_heads_before_transposing(build: Builder) -> Outcome:
     for node, piece in zip(reshapes, pieces):
         build.graph.replace(node, piece)
     return True
+
+
+@register_pass("engine-slice-heads")
+def slice_heads(model: Model, context: Context) -> None:
+    """Query, key and value are one product, reshaped into heads and sliced, which attention reads in place.
+
+    It waits for `tune` to check its values: with it, two of BERT-base's plans disagreed on an H100.
+
+    Example: three `Reshape(x @ w, [B, S, H, D])` become slices of one `[B, S, 3H, D]`.
+    """
+    apply_rules(model, [merge_head_projections, slice_heads_before_transposing], context)
 
 
 @register_pass("engine-joint-heads")

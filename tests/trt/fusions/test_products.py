@@ -80,7 +80,7 @@ def test_split_heads_match_tensorflow(shapes, batch, fusions):
     split_heads(shapes, batch, fusions=fusions)
 
 
-def attention_inputs(heads, biased, flat, declared=(None, None), lengths=None):
+def attention_inputs(heads, biased, flat, declared=(None, None), lengths=None, fusions="engine-slice-heads"):
     """Projections as transformers writes them, reshaped by the input's own sizes."""
 
     def project(x):
@@ -93,7 +93,7 @@ def attention_inputs(heads, biased, flat, declared=(None, None), lengths=None):
             results.append(tf.tanh(tf.transpose(tf.reshape(y, [*leading, count, 2]), [0, 2, 1, 3])))
         return results
 
-    return WholeEngine(Traced(project, {"x": [*declared, 4]}, x=X)).check()
+    return WholeEngine(Traced(project, {"x": [*declared, 4]}, x=X), fusions=fusions).check()
 
 
 def split_axes(engine):
@@ -108,6 +108,12 @@ def test_query_key_and_value_are_one_product_sliced_by_heads(flat, declared):
     assert (split_axes(engine), engine.ops["Transpose"]) == ([2], 3)
 
 
+@pytest.mark.parametrize(("length", "products"), [(3, 1), (None, 3)])
+def test_the_default_fusions_merge_projections_only_of_a_fixed_length(length, products):
+    engine = attention_inputs([2, 2, 2], [True] * 3, False, (None, length), fusions="engine")
+    assert engine.ops["BatchMatMulV2"] == products
+
+
 def test_parts_of_different_lengths_are_not_sliced_by_heads():
     assert split_axes(attention_inputs([2, 2], [True, True], True, (2, 3), lengths=[3, 2])) == [-1]
 
@@ -118,14 +124,15 @@ def test_a_shape_that_one_part_takes_from_another_is_not_shared():
         second = tf.tanh(tf.reshape(second, [tf.shape(x)[0], -1, 1, 2]))
         return tf.tanh(tf.reshape(first, tf.shape(second))), second
 
-    assert WholeEngine(Traced(split, {"x": [None, None, 4]}, x=X)).check().ops["SplitV"] == 0
+    graph = Traced(split, {"x": [None, None, 4]}, x=X)
+    assert WholeEngine(graph, fusions="engine-slice-heads").check().ops["SplitV"] == 0
 
 
 def test_flat_products_that_make_no_heads_stay_apart():
     def gates(x):
         return tf.tanh(tf.matmul(x, normal(4, 6))) * tf.sigmoid(tf.matmul(x, normal(4, 6, seed=1)))
 
-    assert WholeEngine(Traced(gates, x=X[0])).check().ops["MatMul"] == 2
+    assert WholeEngine(Traced(gates, x=X[0]), fusions="engine-slice-heads").check().ops["MatMul"] == 2
 
 
 @given(
