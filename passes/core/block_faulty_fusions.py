@@ -35,6 +35,14 @@ _REMAPPER_TOLERANCE = 0.0101
 _ARITHMETIC = frozenset({*_ADD, "Mul", "Neg", "Pow", "RealDiv", "Square"})
 _LONGEST_ACTIVATION = 8
 _MOST_TERMS = 16
+_EXTREMA = (
+    "ArgMax|ArgMin|FractionalMaxPool|Max|MaxPool|MaxPool3D|MaxPoolV2|MaxPoolWithArgmax|Min|"
+    "SegmentMax|SegmentMin|UnsortedSegmentMax|UnsortedSegmentMin"
+)
+_MONOTONIC = (
+    "Acos|Acosh|Asin|Asinh|Atan|Atanh|Ceil|Elu|Erf|Erfc|Exp|Expm1|Floor|Log|Log1p|Neg|Relu|Relu6|Rint|Rsqrt|"
+    "Selu|Sigmoid|Sign|Sinh|Softplus|Softsign|Sqrt|Tanh"
+)
 
 
 def _separate(reader: Node, value: Value) -> bool:
@@ -252,7 +260,14 @@ def block_doubling_in_branch(build: Builder) -> Outcome:
     return any(found)
 
 
+@rule(Op(_EXTREMA, Op(_MONOTONIC, "x", name="monotonic", single_use=True), ...))
+def block_monotonic_swap(build: Builder, x: Value, monotonic: Node) -> Outcome:
+    """Grappler moves a maximum before a monotonic op, and then reads the first output of that op's input."""
+    return _separate(monotonic, x) if x.index > 0 else None
+
+
 _RULES = (
+    block_monotonic_swap,
     block_doubling_after_switch,
     block_doubling_in_branch,
     block_padded_convolution,
@@ -272,9 +287,9 @@ def block_faulty_fusions(model: Model, context: Context) -> None:
 
     Its remapper gives every layer normalization an epsilon of 0.001, takes constants within 0.01 for
     those of GELU, reads the wrong output of a Split, and deletes fetched nodes. Its arithmetic optimizer
-    leaves `x + x` dead in a branch or a loop. Other passes can expose a graph to these faults. This one
-    counts a normalization's axes from the end, and elsewhere puts a Snapshot into the pattern. Results
-    stay the same, and engines still fuse these patterns.
+    leaves `x + x` dead in a branch or a loop, and reads the wrong output under `max(relu(x))`. Other passes
+    can expose a graph to these faults. This one counts a normalization's axes from the end, and elsewhere
+    puts a Snapshot into the pattern. Results stay the same, and engines still fuse these patterns.
 
     Example: the `Mean(x, [2])` of a layer normalization becomes `Mean(x, [-1])`.
     """

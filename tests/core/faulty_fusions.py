@@ -95,6 +95,10 @@ def nested_doubling(x):
     return tf.cond(tf.reduce_max(x) > 0, lambda: (y := x + 1) + y, lambda: -x)
 
 
+def largest_of_half(x, half):
+    return tf.abs(tf.reduce_max(tf.tanh(tf.stop_gradient(tf.split(x, 2, -1)[half])), -1))
+
+
 def scores(x, mask):
     return tf.matmul(x, tf.abs(x), transpose_b=True) * 0.25 + mask
 
@@ -121,8 +125,10 @@ FAULTY = [
     ("block_doubling_after_switch", lambda rows: doubled_in_a_loop(rows)),
     ("block_doubling_in_branch", lambda rows: sum_in_a_branch(rows, tf.stop_gradient(rows))),
     ("block_doubling_in_branch", lambda rows: nested_doubling(rows)),
+    ("block_monotonic_swap", lambda rows: largest_of_half(rows, 1)),
 ]
 SOUND = [
+    ("largest of the first half", lambda rows: largest_of_half(rows, 0)),
     ("sum in a branch", lambda rows: sum_in_a_branch(rows, tf.abs(rows))),
     ("padded", lambda image: padded(image, [0, 0], "VALID")),
     ("axes from the end", lambda tokens: normalized(tokens, [-1], [6])),

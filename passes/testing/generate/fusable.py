@@ -138,3 +138,9 @@ def attention_scores(draft: Draft, x: Operand) -> Operand:
     mask = draft.placeholder([dims_of(x)[0], 1, draft.choice([1, x.shape[2]]), x.shape[2]])
     scores += _maybe_second_output(draft, mask)
     return tf.nn.softmax(scores) if draft.chance() else scores
+
+
+@motif("Max Min Neg Relu", needs_floats=True)
+def extremum_of_monotonic(draft: Draft, x: Operand) -> Operand:
+    y = draft.choice([tf.nn.relu, tf.negative])(_maybe_second_output(draft, draft.ranked(x, 1)))
+    return draft.choice([tf.reduce_max, tf.reduce_min])(y, -1) + 1
