@@ -8,7 +8,7 @@ from passes.core.prune import prune_graph
 from passes.ir import Function, Model, Node, Value
 from passes.ir.calls import first_argument
 from passes.ir.guards import guard_of
-from passes.ir.library import function_in, functions_known_outside, is_marked
+from passes.ir.library import function_in, functions_known_outside, is_marked, must_run
 from passes.ir.replace import hand_over
 from passes.ir.semantics import CALL, CASE, IF, WHILE, is_protected
 
@@ -94,6 +94,28 @@ def private_call_sites(model: Model) -> list[CallSites]:
         if all(_is_like(node, nodes[0], functions) for node in nodes):
             found[name] = CallSites(nodes, functions)
     return list(found.values())
+
+
+def may_prune_an_effect(node: Node, unread: Collection[int]) -> bool:
+    """Whether an effect runs only for these arguments of a branch or loop, which its functions do not read.
+
+    TensorFlow prunes that effect if it lowers the node, and runs it if not, so only this node does the same.
+    """
+    if not node.attrs.get("_lower_using_switch_merge"):
+        return False
+    positions = {position + first_argument(node) for position in unread}
+    needed = {value.node for position, value in enumerate(node.inputs) if position not in positions}
+    needed.update(node.control_inputs)
+    pruned, pending = {node}, [node.inputs[position].node for position in positions]
+    for source in pending:
+        if source in needed or source in pruned or source.is_pinned or not guard_of(source).effects:
+            continue
+        if pruned.issuperset(source.successors):
+            if must_run(source):
+                return True
+            pruned.add(source)
+            pending += source.predecessors
+    return False
 
 
 def _is_like(node: Node, first: Node, functions: list[Function]) -> bool:

@@ -1,6 +1,6 @@
 """Trim what functions take and give, and move constants into them."""
 
-from passes.core._call_sites import CallSites, arguments_of, private_call_sites
+from passes.core._call_sites import CallSites, arguments_of, may_prune_an_effect, private_call_sites
 from passes.core.prune import prune_graph, with_predecessors
 from passes.ir import Function, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
@@ -34,15 +34,19 @@ def simplify_functions(model: Model, context: Context) -> None:
             results: set[int] = set()
         elif sites.is_loop:
             _read_invariants_before_the_loop(sites)
-            results = _unused_loop_variables(sites)
+            results = _removable(sites, _unused_loop_variables(sites))
         else:
             results = _unused_outputs(sites)
         if results:
             sites.remove_results(results)
             context.fired("unused_result", name)
-        if not sites.is_loop and (arguments := _unused_arguments(sites)):
+        if not sites.is_loop and (arguments := _removable(sites, _unused_arguments(sites))):
             sites.remove_arguments(arguments)
             context.fired("unused_argument", name)
+
+
+def _removable(sites: CallSites, unread: set[int]) -> set[int]:
+    return set() if any(may_prune_an_effect(node, unread) for node in sites.nodes) else unread
 
 
 def _move_constants(sites: CallSites) -> int:

@@ -54,14 +54,13 @@ def called_function(node: Node) -> Function | None:
     return function if fits else None
 
 
+def must_run(node: Node) -> bool:
+    return (has_effects(node) and node.op not in _HARMLESS_IF_UNREAD) or is_protected(node)
+
+
 def nodes_that_must_run(function: Function) -> list[Node]:
     """The control outputs, and the nodes with effects, which TensorFlow runs although nothing reads them."""
-    stateful = [
-        node
-        for node in function
-        if (has_effects(node) and node.op not in _HARMLESS_IF_UNREAD) or is_protected(node)
-    ]
-    return list(dict.fromkeys([*function.control_ret.control_inputs, *stateful]))
+    return list(dict.fromkeys([*function.control_ret.control_inputs, *filter(must_run, function)]))
 
 
 def skips_an_effect(node: Node, function: Function) -> bool:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import passes
+from passes.verify.native import fetch
 from tests.graphs import Traced
 
 X = np.float32([[1, 2], [3, 4]])
@@ -111,3 +112,27 @@ def test_a_result_that_orders_an_effect_stays(kind, waits_for_the_op):
     [branching], [read] = model.graph.find(kind), model.graph.find("ReadVariableOp")
     assert len(branching.outputs) == 1
     assert waits_for_the_op or [node.inputs[0] for node in read.control_inputs] == branching.outputs
+
+
+def carried(x, unread):
+    return tf.while_loop(lambda i, a, b: i < 2, lambda i, a, b: (i + 1, a + 1, b), (0, x, unread))[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        carried,
+        lambda x, unread: tf.cond(x > 0, lambda: (unread * 2, x + 1)[1], lambda: x),
+        lambda x, unread: tf.cond(x > 0, lambda: x + 1, lambda: carried(x, unread)),
+        lambda x, unread: tf.cond(tf.constant(True), lambda: x + 1, lambda: carried(x, unread)),
+    ],
+    ids=["loop", "branch", "nested", "constant condition"],
+)
+def test_a_check_that_tensorflow_prunes_with_an_unread_argument_does_not_start_to_raise(function):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [], "x")
+        tf.identity(function(x, tf.debugging.check_numerics(x / 0, "infinite") + 1), "y")
+    model = passes.load(graph.as_graph_def(), inputs=["x"], outputs=["y"])
+    before = fetch(model, {"x:0": np.float32(1)}, ["y:0"])
+    passes.Pipeline("default").run(model)
+    assert fetch(model, {"x:0": np.float32(1)}, ["y:0"])["y:0"] == before["y:0"]
