@@ -164,10 +164,13 @@ class _SegmentEngine:
         names = [port.name for port in engine.outputs]
         self._outputs = [names.index(f"output_{position}") for position in range(len(names))]
         ranges = tuple(profile[position] for position in self._inputs)
+        is_range = not is_static(ranges)
+        if is_range and len(engine.profiles) == 1:  # TensorRT may have deduced some sizes from the weights.
+            (ranges,) = engine.profiles
         usual = tuple(shape for _, shape, _ in ranges)
         index = engine.profiles.index(ranges) if ranges in engine.profiles else engine.profile_for(usual)
         with backend.scope() as scope:
-            self._pool = engine.new_pool(scope, index, usual if is_static(ranges) else None)
+            self._pool = engine.new_pool(scope, index, None if is_range else usual)
             if may_run_zeros:
                 self._launch_on_zeros(scope, ranges)
         backend.memory.track(self._pool)

@@ -4,6 +4,8 @@ import importlib.metadata
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -175,3 +177,11 @@ def test_a_forked_worker_falls_back_and_leaves_the_driver_alone(gpu):
     assert os.waitpid(child, 0)[1] == 0
     call(served)
     assert str(served.statistics) == "1 engine call"
+
+
+def test_a_context_refuses_another_size_than_the_one_that_tensorrt_deduced(gpu):
+    plan = SimpleNamespace(device=cuda.device(0), inputs=[simulated.port("input_0", (2, 3))], outputs=[])
+    context = execution.Context(plan, Mock(), scratch_bytes=1)
+    assert context.set_shapes(((2, 3),)) == []
+    with pytest.raises(execution.ExecutionError, match=r"refused shape \(2, 5\)"):
+        context.set_shapes(((2, 5),))

@@ -29,6 +29,7 @@ from passes.trt.serving import FallbackError, builder
 from passes.trt.serving.self_check import WrongPlanWarning
 from passes.trt.serving.specializer import HOT_CALLS
 from passes.trt.serving.widening import static_profile, wider_profiles
+from tests.trt.runtime import simulated
 from tests.trt.serving.models import batch, chain, scaled
 
 RANGE = [(1, 4, 8)]
@@ -160,6 +161,14 @@ def test_a_general_plan_that_is_shown_to_be_wrong_stops_a_strict_model(quick_bui
     served.warm_up([{"x": batch(3)}])
     with pytest.raises(FallbackError, match="fails the self-check"):
         call(served, 5)
+
+
+def test_a_range_that_tensorrt_has_narrowed_still_serves(monkeypatch, quick_builds):
+    ports = [simulated.port("input_0", (2, 3))], [simulated.port("output_0", (2, 3))]
+    plan = simulated.Plan(lambda x: [scaled(*x)], *ports, [static_profile(((2, 3),))])
+    simulated.install(monkeypatch, lambda content: plan)
+    call(serve(), 2)
+    assert plan.contexts == [(0, False)]
 
 
 def test_only_a_far_busier_shape_displaces_another(gpu):
