@@ -5,6 +5,7 @@ import numpy as np
 from passes.ir import Array, Node
 from passes.ops.numerics import broadcasting, kind
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, require, shape_rule
+from passes.ops.reproducibility import require_reproducible
 
 
 @kernel("Cast")
@@ -18,7 +19,9 @@ def cast(node: Node, x: Array) -> Array:
     def convert(x: Array) -> Array:
         if kind(x) == "f" and kind(target) in "iu" and x.size:
             limits, low, high = np.iinfo(target.dtype), float(x.min()), float(x.max())
-            require(limits.min <= low and high <= limits.max, "a number is out of the integer type's range")
+            # For int32 and int64, NumPy and TensorFlow both give what the processor's instruction does.
+            check = require_reproducible if target.dtype in (np.int32, np.int64) else require
+            check(limits.min <= low and high <= limits.max, "a number is out of the integer type's range")
         # TensorFlow reaches and leaves half precision by way of float32.
         is_half = any(kind(each) == "f" and each.itemsize == 2 for each in (x, target))
         return (x.astype(np.float32, copy=False) if is_half else x).astype(target.dtype, copy=False)

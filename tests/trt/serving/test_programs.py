@@ -65,6 +65,7 @@ def growing(x):
 
 
 HOST_ONLY = {
+    "the bucket of log(0), as in MPNet": lambda x: tf.cast(tf.math.log(x - x), tf.int32),
     "unwritten items": lambda x: (array(x).write(2, x).stack(), array(x, element_shape=[2]).read(1)),
     "no items": lambda x: array(x, 0, element_shape=[2]).stack() + x[0, 0],
     "scatter and gather": lambda x: array(x).scatter([3, 1], x).gather([1, 0, 3]),
