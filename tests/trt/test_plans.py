@@ -46,6 +46,18 @@ def test_one_shape_serves_the_inputs_that_must_match():
     assert profiles(text(lambda n: 1.0), shapes={"ids": [(4, 64)]}) == all_of("4x64", kind="static")
 
 
+def test_a_mask_that_is_reshaped_by_the_sizes_of_the_ids_shares_their_range():
+    def model(ids, mask):
+        batch, length = tf.unstack(tf.shape(ids))
+        scores = tf.gather(normal(9, 4), ids) + tf.constant(normal(64, 4))[:length]
+        return tf.tanh(scores + tf.reshape(mask, [batch, length, 1]))
+
+    graph = Traced(
+        model, {"ids": [None, None], "mask": [None, None]}, ids=np.int32([[1, 2]]), mask=normal(1, 2)
+    )
+    assert profiles(graph) == all_of("1x1:8x64:32x64")
+
+
 def test_a_size_left_open_gets_a_default_range():
     assert profiles(text(lambda n: 1.0), shapes={"mask": [(2, None)]}) == all_of("2x1:2x128:2x512")
 

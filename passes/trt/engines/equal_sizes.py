@@ -20,7 +20,7 @@ def equal_sizes(model: Model) -> DisjointSets[Dim]:
         infer_shapes(graph)
     for graph in model.graphs:
         for node in graph.sorted_nodes():
-            for sizes in _matching_sizes(node) if node.op != "Reshape" else _inferred_size(node, sets):
+            for sizes in _matching_sizes(node) if node.op != "Reshape" else _reshaped_sizes(node, sets):
                 unknown = [size for size in sizes if isinstance(size, Symbolic)]
                 for size in unknown[1:]:
                     sets.unite(size, unknown[0])
@@ -67,8 +67,8 @@ def _matching_sizes(node: Node) -> Iterator[Sequence[Dim]]:
                 yield from _aligned(pair)
 
 
-def _inferred_size(reshape: Node, sets: DisjointSets[Dim]) -> Iterator[Sequence[Dim]]:
-    """Inference cannot tell what a -1 stands for, as the other sizes may be 0."""
+def _reshaped_sizes(reshape: Node, sets: DisjointSets[Dim]) -> Iterator[Sequence[Dim]]:
+    """What a -1 stands for, or the axes of a mask that is reshaped by the sizes of another input."""
     before, after = (product(value.shape or ()) for value in (reshape.inputs[0], reshape.output))
     if isinstance(before, Symbolic) and isinstance(after, Symbolic) and before.factor == after.factor:
         old, new = (
@@ -76,6 +76,12 @@ def _inferred_size(reshape: Node, sets: DisjointSets[Dim]) -> Iterator[Sequence[
         )
         if (old - new).total() == (new - old).total() == 1:
             yield [*(old - new), *(new - old)]
+        elif not old & new:
+            axes = [
+                [size for size in x.shape or () if size != 1] for x in (reshape.inputs[0], reshape.output)
+            ]
+            if len(axes[0]) == len(axes[1]) == old.total() == new.total():
+                yield from zip(*axes)
 
 
 def _labelled(node: Node) -> Iterable[list[Dim]]:
