@@ -1,5 +1,7 @@
 """Turn SpaceToBatchND, a convolution and BatchToSpaceND into one dilated convolution."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from passes.core._algebra.facts import axis_of
@@ -20,16 +22,20 @@ from passes.manager import (
 )
 
 
-def dilation_rules(*ops: str) -> list[Rule]:
-    """The rules for convolutions of the given ops. On a CPU, TensorFlow dilates only Conv2D."""
-    spread = Op("SpaceToBatchND", "x", Const("block"), Const("paddings"))
+def dilation_pattern(ops: Sequence[str], paddings: Const | str, crops: Const | str) -> Op:
+    spread = Op("SpaceToBatchND", "x", Const("block"), paddings)
     lifted = Op("ExpandDims", spread, Const("new_axis"))
 
     def convolution(source: Op) -> Op:
         return Op(ops, source, "_", name="convolution", single_use=True, padding="VALID")
 
     body = Either(convolution(spread), Op("Squeeze", convolution(lifted), single_use=True))
-    return [Rule("merge_dilation", Op("BatchToSpaceND", body, Const("block"), Const("crops")), _merge)]
+    return Op("BatchToSpaceND", body, Const("block"), crops)
+
+
+def dilation_rules(*ops: str) -> list[Rule]:
+    """The rules for convolutions of the given ops. On a CPU, TensorFlow dilates only Conv2D."""
+    return [Rule("merge_dilation", dilation_pattern(ops, Const("paddings"), Const("crops")), _merge)]
 
 
 def _merge(
@@ -48,9 +54,17 @@ def _merge(
         or crops.min() < 0
     ):
         return Declined("the blocks may not divide the padded input")
-    shape, rest = list(x.shape), len(x.shape) - 1 - block.size
+    return dilated(build, x, block, paddings - crops, convolution, new_axis)
+
+
+def dilated(
+    build: Builder, x: Value, block: Array, margins: Array, convolution: Node, new_axis: Array | None
+) -> Outcome:
+    """The replacement of a match, where `margins` is what the crops leave of the paddings."""
+    shape = list(x.shape or ())
+    rest = len(shape) - 1 - block.size
     dilations = [1, *block.tolist(), *[1] * rest]
-    margins = np.pad(paddings - crops, [(1, rest), (0, 0)])
+    margins = np.pad(margins, [(1, rest), (0, 0)])
     if new_axis is not None:
         # TensorFlow writes a one-dimensional convolution as an image one row high.
         axis, squeeze = axis_of(new_axis, len(shape) + 1), build.node.inputs[0].node

@@ -98,3 +98,11 @@ def recurrent_layer(draft: Draft, x: Operand) -> Operand:
         return time + 1, tf.tanh(row @ kernel + state @ recurrent_kernel)
 
     return tf.while_loop(lambda time, _: time < steps, step, (0, tf.zeros_like(x[0])))[1]
+
+
+@motif("SpaceToBatchND Conv2D BatchToSpaceND", **LAYER)
+def dilated_over_unknown_height(draft: Draft, x: Operand) -> Operand:
+    x = draft.placeholder([2, None, draft.integer(3, 4), 2])
+    y = tf.nn.atrous_conv2d(x, draft.weights(3, 3, 2, 2), 2, "SAME")
+    y.set_shape(x.shape)
+    return y

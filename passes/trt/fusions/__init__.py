@@ -1,13 +1,11 @@
 """Rewrites that make a segment run faster on a GPU. Importing this registers them as `engine`."""
 
-from passes.core.merge_dilations import dilation_rules
-from passes.ir import Model
-from passes.manager import Context, apply_rules, register_pass, register_pipeline
-from passes.ops import traits
+from passes.manager import register_pipeline
 from passes.trt.fusions import (  # noqa: F401
     activations,
     branches,
     convolutions,
+    dilations,
     float_sizes,
     normalization,
     pointwise,
@@ -18,16 +16,6 @@ from passes.trt.fusions import (  # noqa: F401
     splitting,
     subsampling,
 )
-
-
-@register_pass("engine-dilations")
-def fuse_dilations(model: Model, context: Context) -> None:
-    """As `merge-dilations`, but also for the convolutions that only a GPU can dilate.
-
-    Example: a `DepthwiseConv2dNative` between SpaceToBatchND and BatchToSpaceND gets `dilations`.
-    """
-    apply_rules(model, dilation_rules(*traits.CONVOLUTION), context)
-
 
 # The bias goes last, since it turns a convolution into an op that no other pattern matches.
 # Those marked "?" are unproven in general. They stay out of `engine`, and `tune` tries and checks them.
