@@ -3,6 +3,7 @@
 import itertools
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ _CAPTURE_ATTEMPTS = 3
 _BYTE = np.dtype(np.uint8)
 
 
-class Runner:
+class Runner(ABC):
     """For one thread at a time, under `lock`. `user` is the scope that last enqueued it."""
 
     def __init__(self, plan: LoadedPlan, stream: cuda.Stream, profile: int, specialized: bool) -> None:
@@ -31,6 +32,7 @@ class Runner:
     def device_bytes(self) -> int:
         return self.context.scratch_bytes
 
+    @abstractmethod
     def enqueue(
         self, scope: StreamScope, inputs: Sequence[Array], in_place: bool = True
     ) -> list[DeviceArray]:
@@ -38,7 +40,6 @@ class Runner:
 
         `in_place=False` says that the addresses of the inputs will not come again.
         """
-        raise NotImplementedError
 
 
 class RangeRunner(Runner):
