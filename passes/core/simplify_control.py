@@ -83,6 +83,8 @@ class _Ancestry:
         return 1 << age if age < _WINDOW else 0
 
     def through_data(self, node: Node) -> int:
+        if node.callees:  # Once TensorFlow has inlined it, each op inside waits only for what it reads.
+            return 0
         return self.union([value.node for value in node.inputs if value.node.op not in _MAY_BE_FED])
 
     def record(self, node: Node, bits: int) -> None:

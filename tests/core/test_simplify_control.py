@@ -74,3 +74,13 @@ def test_a_constant_leaves_its_branch_only_if_its_readers_are_dead_without_it(ta
         graph = Traced(program, x=X, p=taken)
     model = graph.rewrite("remove-identities,cse,simplify-control").model
     assert model.graph.node("cond/result").control_inputs
+
+
+def test_one_operand_of_a_loop_implies_nothing_for_another():
+    def program(x):
+        with tf.control_dependencies([tf.debugging.check_numerics(x, "awaited")]):
+            start, unread = tf.constant(0, name="start"), tf.sin(x)
+        return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y), (start, unread))[0]
+
+    model = Traced(program, x=X).rewrite("simplify-control").model
+    assert ("CheckNumerics", "start") in control_edges(model)
