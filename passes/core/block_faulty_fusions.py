@@ -266,7 +266,30 @@ def block_monotonic_swap(build: Builder, x: Value, monotonic: Node) -> Outcome:
     return _separate(monotonic, x) if x.index > 0 else None
 
 
+@rule(Op("Select|SelectV2", Const(), "_", "_"))
+def block_constant_selection(build: Builder) -> Outcome:
+    """Grappler turns the operand that is not chosen into a control edge, which a Switch cannot carry."""
+    switched = [each for each in build.node.inputs if each.node.op in SWITCH]
+    return _separate(build.node, switched[0]) if switched else None
+
+
+@rule(Op(_ADD, Op("BiasAdd", "_", Const("bias"), name="biased", single_use=True), Const("added")))
+def block_widened_bias(build: Builder, biased: Node, bias: Array, added: Array) -> Outcome:
+    """Grappler moves the bias after the sum, although that has broadcast its one channel to several."""
+    return _separate(build.node, biased.output) if bias.size == 1 < (added.shape or (1,))[-1] else None
+
+
+@rule(Op(_ADD, Op("MatMul", name="product", single_use=True), "bias"))
+def block_bias_of_higher_rank(build: Builder, product: Node, bias: Value) -> Outcome:
+    """The remapper takes any row for a bias, and its fused op drops the row's leading axes."""
+    is_row = len(shape := bias.shape or ()) > 2 and set(shape[:-1]) == {1}
+    return _separate(build.node, product.output) if is_row else None
+
+
 _RULES = (
+    block_constant_selection,
+    block_widened_bias,
+    block_bias_of_higher_rank,
     block_monotonic_swap,
     block_doubling_after_switch,
     block_doubling_in_branch,

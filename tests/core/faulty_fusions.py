@@ -99,6 +99,19 @@ def largest_of_half(x, half):
     return tf.abs(tf.reduce_max(tf.tanh(tf.stop_gradient(tf.split(x, 2, -1)[half])), -1))
 
 
+def selected_in_a_loop(x):
+    def step(i, y):
+        return i + 1, tf.where(tf.constant(False), y, tf.ones(x.shape))
+
+    with v1_control_flow():
+        return tf.while_loop(lambda i, y: i < 2, step, [0, x])[1]
+
+
+def widened_bias(x):
+    column = tf.nn.bias_add(x @ numbers(6, 1), np.float32([0.5]))
+    return tf.abs(column + np.float32([[1, 2]]))
+
+
 def scores(x, mask):
     return tf.matmul(x, tf.abs(x), transpose_b=True) * 0.25 + mask
 
@@ -126,8 +139,12 @@ FAULTY = [
     ("block_doubling_in_branch", lambda rows: sum_in_a_branch(rows, tf.stop_gradient(rows))),
     ("block_doubling_in_branch", lambda rows: nested_doubling(rows)),
     ("block_monotonic_swap", lambda rows: largest_of_half(rows, 1)),
+    ("block_constant_selection", lambda rows: selected_in_a_loop(rows)),
+    ("block_widened_bias", lambda rows: widened_bias(rows)),
+    ("block_bias_of_higher_rank", lambda rows: tf.abs(rows @ numbers(6, 2) + np.float32([[[1, 2]]]))),
 ]
 SOUND = [
+    ("a row as a bias", lambda rows: tf.abs(rows @ numbers(6, 2) + np.float32([[1, 2]]))),
     ("largest of the first half", lambda rows: largest_of_half(rows, 0)),
     ("sum in a branch", lambda rows: sum_in_a_branch(rows, tf.abs(rows))),
     ("padded", lambda image: padded(image, [0, 0], "VALID")),

@@ -198,3 +198,12 @@ def write_ordered_by_a_result(draft: Draft, x: Operand) -> Operand:
         result = draft.choice(callers)()
     with tf.control_dependencies([tf.identity(result) if draft.chance() else tf.raw_ops.ZerosLike(x=result)]):
         return draft.read(handle, x.shape)
+
+
+@motif("Switch SelectV2 Merge")
+def constant_selection_after_switch(draft: Draft, x: Operand) -> Operand:
+    if draft.depth:
+        return tf.identity(x)
+    false, true = tf.raw_ops.Switch(data=x, pred=draft.placeholder([], tf.bool))
+    chosen = tf.where(tf.constant(draft.chance()), tf.identity(true), true + 1)
+    return _shaped_like(tf.raw_ops.Merge(inputs=[false, chosen])[0], x)

@@ -144,3 +144,11 @@ def attention_scores(draft: Draft, x: Operand) -> Operand:
 def extremum_of_monotonic(draft: Draft, x: Operand) -> Operand:
     y = draft.choice([tf.nn.relu, tf.negative])(_maybe_second_output(draft, draft.ranked(x, 1)))
     return draft.choice([tf.reduce_max, tf.reduce_min])(y, -1) + 1
+
+
+@motif("MatMul BiasAdd AddV2", **LAYER)
+def widened_product(draft: Draft, x: Operand) -> Operand:
+    x = draft.ranked(x, 2, 2)
+    column = x @ draft.weights(x.shape[-1], 1)
+    column = tf.nn.bias_add(column, draft.weights(1)) if draft.chance() else column
+    return column + draft.weights(*draft.choice([[1, 2], [1, 1, 1]]))
