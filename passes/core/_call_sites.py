@@ -8,9 +8,17 @@ from passes.core.prune import prune_graph
 from passes.ir import Function, Model, Node, Value
 from passes.ir.calls import first_argument
 from passes.ir.guards import guard_of
-from passes.ir.library import function_in, functions_known_outside, is_marked, must_run
+from passes.ir.library import (
+    function_in,
+    functions_known_outside,
+    is_marked,
+    must_run,
+    nodes_that_must_run,
+    skips_an_effect,
+)
 from passes.ir.replace import hand_over
 from passes.ir.semantics import CALL, CASE, IF, WHILE, is_protected
+from passes.ir.traversal import ancestors
 
 # These hints count inputs or outputs, and TensorFlow manages without them.
 _POSITIONAL_HINTS = ("_output_shapes", "_read_only_resource_inputs", "_num_original_outputs")
@@ -116,6 +124,13 @@ def may_prune_an_effect(node: Node, unread: Collection[int]) -> bool:
             pruned.add(source)
             pending += source.predecessors
     return False
+
+
+def call_would_add_an_effect(node: Node, branch: Function) -> bool:
+    """Whether a plain call of the branch would run an effect that TensorFlow prunes from the If or Case."""
+    needed = ancestors([*branch.result_nodes, *nodes_that_must_run(branch)])
+    unread = [position for position, each in enumerate(branch.argument_nodes) if each not in needed]
+    return skips_an_effect(node, branch) or may_prune_an_effect(node, unread)
 
 
 def _is_like(node: Node, first: Node, functions: list[Function]) -> bool:

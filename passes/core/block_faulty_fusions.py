@@ -10,18 +10,17 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from passes.core import _faulty_arithmetic
 from passes.core._algebra.affine import BATCH_NORMS
 from passes.core._algebra.facts import axes_of, is_private
-from passes.core._call_sites import arguments_of, functions_run_by
+from passes.core._barriers import separate
 from passes.ir import Array, DType, Model, Node, Value
-from passes.ir.semantics import BARRIER, CASE, IF, SWITCH
 from passes.ir.shape import element_count
 from passes.manager import Builder, Const, Context, Either, Op, Outcome, apply_rules, register_pass, rule
 from passes.ops import traits
 from passes.ops.sizes import known_array
 
 _ADD = traits.ADD
-_SUMS = (*_ADD, "AddN")
 _MEAN = Op("Mean", "x", Const("axes"), name="mean", keep_dims=True)
 _CENTERED = Op("Sub", "_", _MEAN, name="centered")
 # The constants of GELU and hard swish, and how far from them the remapper still takes a constant for one.
@@ -34,22 +33,6 @@ _ACTIVATION_CONSTANTS = {
 _REMAPPER_TOLERANCE = 0.0101
 _ARITHMETIC = frozenset({*_ADD, "Mul", "Neg", "Pow", "RealDiv", "Square"})
 _LONGEST_ACTIVATION = 8
-_MOST_TERMS = 16
-_EXTREMA = (
-    "ArgMax|ArgMin|FractionalMaxPool|Max|MaxPool|MaxPool3D|MaxPoolV2|MaxPoolWithArgmax|Min|"
-    "SegmentMax|SegmentMin|UnsortedSegmentMax|UnsortedSegmentMin"
-)
-_MONOTONIC = (
-    "Acos|Acosh|Asin|Asinh|Atan|Atanh|Ceil|Elu|Erf|Erfc|Exp|Expm1|Floor|Log|Log1p|Neg|Relu|Relu6|Rint|Rsqrt|"
-    "Selu|Sigmoid|Sign|Sinh|Softplus|Softsign|Sqrt|Tanh"
-)
-
-
-def _separate(reader: Node, value: Value) -> bool:
-    """Put a barrier on the edge from the value to its reader."""
-    barrier = Builder(reader).op("Snapshot", value, **{BARRIER: True})
-    reader.set_input(list(reader.inputs).index(value), barrier)
-    return True
 
 
 def _any_fetched(*nodes: Node) -> bool:
@@ -75,7 +58,7 @@ def block_normalization(
     if centered is not None and len(centered.output.users) > 1:
         return None
     if x.rank is None or axes_of(axes, x.rank) is None:
-        return _separate(variance, variance.inputs[0])
+        return separate(variance, variance.inputs[0])
     # The remapper does not know axes that count from the end, and they cost no node.
     for node in (variance, mean) if np.array_equal(axes, variance_axes) else (mean,):
         beside = Builder(node)
@@ -97,7 +80,7 @@ def block_keras_layer_norm(
     is_last_axis = x.shape is not None and grouped is not None and grouped[2:] == (x.shape[-1], 1)
     if is_last_axis and all(each.shape == (x.shape or ())[-1:] and not each.index for each in (scale, shift)):
         return None
-    return _separate(scaled, unit.output)
+    return separate(scaled, unit.output)
 
 
 @rule(Op("Maximum", Op("Mul|RealDiv", "x", "slope", name="scaled"), "y"))
@@ -107,7 +90,7 @@ def block_leaky_relu(build: Builder, x: Value, slope: Value, scaled: Node, y: Va
         return None
     number = _as_factor(scaled, factor)
     is_right = number <= 1 and not (x.index or y.index or factor.ndim > (x.rank or 0) or _any_fetched(scaled))
-    return None if number < 0 or is_right else _separate(build.node, scaled.output)
+    return None if number < 0 or is_right else separate(build.node, scaled.output)
 
 
 @rule(Op("Mul", "x", Either(Op("Sigmoid", "x", name="gate"), Op("Tanh", Op("Softplus", "x"), name="gate"))))
@@ -117,8 +100,8 @@ def block_self_gating(build: Builder, x: Value, gate: Node) -> Outcome:
     if _is_biased_convolution(x):
         absorbed += [x.node, x.node.inputs[0].node]
         if any(user.op == "LeakyRelu" for user in build.node.output.users):
-            return _separate(build.node, gate.output)
-    return _separate(build.node, gate.output) if _any_fetched(*absorbed) else None
+            return separate(build.node, gate.output)
+    return separate(build.node, gate.output) if _any_fetched(*absorbed) else None
 
 
 def _is_biased_convolution(value: Value) -> bool:
@@ -146,7 +129,7 @@ def block_inexact_activation(build: Builder, x: Value) -> Outcome:
         for number in constants
         for exact in _ACTIVATION_CONSTANTS[node.op]
     )
-    return _separate(node, x) if is_near_miss else None
+    return separate(node, x) if is_near_miss else None
 
 
 def _arithmetic_around(start: Node, neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
@@ -188,12 +171,12 @@ def block_masked_product(build: Builder, product: Node, scaled: Node, mask: Valu
         return None
     for reader, value in ((build.node, mask), *((scaled, each) for each in scaled.inputs)):
         if value.index:
-            return _separate(reader, value)
+            return separate(reader, value)
     is_broadcast = build.node.output.rank not in (4, None) or any(
         ours == 1 and theirs != 1 for ours, theirs in zip(shape or (), mask.shape or ())
     )
     if is_broadcast and mask.rank == 4 and (mask.shape or ())[1] == 1:
-        return _separate(
+        return separate(
             build.node, next(each for each in build.node.inputs if each.node in (product, scaled))
         )
     return None
@@ -204,7 +187,7 @@ def block_masked_product(build: Builder, product: Node, scaled: Node, mask: Valu
 )
 def block_scaled_elu(build: Builder, shifted: Node) -> Outcome:
     """The scale and the shift move into the weights and the bias, whatever their shapes."""
-    return _separate(build.node, shifted.output)
+    return separate(build.node, shifted.output)
 
 
 @rule(Op(traits.CONVOLUTION, Op("Pad", "_", "margins", name="pad"), "_"))
@@ -219,80 +202,19 @@ def block_padded_convolution(build: Builder, pad: Node, margins: Value) -> Outco
         is_right &= (
             node.attr("padding") == "VALID" and is_private(pad.output) and margins.dtype is DType.INT32
         )
-    return None if is_right else _separate(node, pad.output)
-
-
-def _terms(node: Node, operand: Value) -> list[Value]:
-    """What the operand of a sum adds up. Grappler flattens the sums that nothing else reads."""
-    terms, pending = list[Value](), [(node, operand)]
-    while pending and len(terms) < _MOST_TERMS:
-        reader, value = pending.pop()
-        if value.node.op in _SUMS and all(user is reader for user in value.users):
-            pending += [(value.node, each) for each in value.node.inputs]
-        else:
-            terms.append(value)
-    return terms
-
-
-def _block_doubling(node: Node, switched: Callable[[Value], Value | None]) -> bool:
-    """`switched` gives what a term has passed through a Switch, if anything."""
-    operands = list(node.inputs)
-    sources = [set(filter(None, map(switched, _terms(node, each)))) for each in operands]
-    repeating = [each for at, each in enumerate(operands) if any(sources[at] & x for x in sources[at + 1 :])]
-    for each in repeating:
-        _separate(node, each)
-    return bool(repeating)
-
-
-@rule(_SUMS)
-def block_doubling_after_switch(build: Builder) -> Outcome:
-    """Grappler makes `2 * x` of `x + x`, with a 2 that is live on the Switch's first side only."""
-    return _block_doubling(build.node, lambda x: x if x.node.op in SWITCH and x.index > 0 else None)
-
-
-@rule(IF | CASE)
-def block_doubling_in_branch(build: Builder) -> Outcome:
-    """Each operand becomes a Switch once TensorFlow inlines the branches."""
-    found = []
-    for function in functions_run_by(build.node) or ():
-        operands = dict(zip(function.arguments, arguments_of(build.node)))
-        found += [_block_doubling(node, operands.get) for node in function.find(*_SUMS)]
-    return any(found)
-
-
-@rule(Op(_EXTREMA, Op(_MONOTONIC, "x", name="monotonic", single_use=True), ...))
-def block_monotonic_swap(build: Builder, x: Value, monotonic: Node) -> Outcome:
-    """Grappler moves a maximum before a monotonic op, and then reads the first output of that op's input."""
-    return _separate(monotonic, x) if x.index > 0 else None
-
-
-@rule(Op("Select|SelectV2", Const(), "_", "_"))
-def block_constant_selection(build: Builder) -> Outcome:
-    """Grappler turns the operand that is not chosen into a control edge, which a Switch cannot carry."""
-    switched = [each for each in build.node.inputs if each.node.op in SWITCH]
-    return _separate(build.node, switched[0]) if switched else None
-
-
-@rule(Op(_ADD, Op("BiasAdd", "_", Const("bias"), name="biased", single_use=True), Const("added")))
-def block_widened_bias(build: Builder, biased: Node, bias: Array, added: Array) -> Outcome:
-    """Grappler moves the bias after the sum, although that has broadcast its one channel to several."""
-    return _separate(build.node, biased.output) if bias.size == 1 < (added.shape or (1,))[-1] else None
+    return None if is_right else separate(node, pad.output)
 
 
 @rule(Op(_ADD, Op("MatMul", name="product", single_use=True), "bias"))
 def block_bias_of_higher_rank(build: Builder, product: Node, bias: Value) -> Outcome:
     """The remapper takes any row for a bias, and its fused op drops the row's leading axes."""
     is_row = len(shape := bias.shape or ()) > 2 and set(shape[:-1]) == {1}
-    return _separate(build.node, product.output) if is_row else None
+    return separate(build.node, product.output) if is_row else None
 
 
 _RULES = (
-    block_constant_selection,
-    block_widened_bias,
+    *_faulty_arithmetic.RULES,
     block_bias_of_higher_rank,
-    block_monotonic_swap,
-    block_doubling_after_switch,
-    block_doubling_in_branch,
     block_padded_convolution,
     block_normalization,
     block_keras_layer_norm,

@@ -1,12 +1,10 @@
 """Take the one way that a constant condition leaves."""
 
-from passes.core._call_sites import arguments_of, functions_run_by, may_prune_an_effect
+from passes.core._call_sites import arguments_of, call_would_add_an_effect, functions_run_by
 from passes.core._dead_branches import remove_dead_branches
 from passes.core._loops import enters_body
-from passes.ir import Function, FunctionRef, Model, Node, has_effects
-from passes.ir.library import nodes_that_must_run, skips_an_effect
+from passes.ir import FunctionRef, Model, Node, has_effects
 from passes.ir.semantics import CASE, IF, WHILE, function_has_effects, is_protected
-from passes.ir.traversal import ancestors
 from passes.manager import Context, register_pass
 
 
@@ -31,7 +29,7 @@ def simplify_branches(model: Model, context: Context) -> None:
                 _skip_loop(node, context)
             elif (branch := _branch_taken(node)) is None:
                 continue
-            elif _call_would_add_an_effect(node, model.functions[branch.name]):
+            elif call_would_add_an_effect(node, model.functions[branch.name]):
                 context.declined("constant_condition", "a call would run an effect that the branch skips")
             else:
                 _call(node, branch)
@@ -49,12 +47,6 @@ def _branch_taken(node: Node) -> FunctionRef | None:
     # The last branch of a Case is also its default.
     taken: FunctionRef = branches[index if 0 <= index < len(branches) else -1]
     return taken
-
-
-def _call_would_add_an_effect(node: Node, branch: Function) -> bool:
-    needed = ancestors([*branch.result_nodes, *nodes_that_must_run(branch)])
-    unread = [position for position, each in enumerate(branch.argument_nodes) if each not in needed]
-    return skips_an_effect(node, branch) or may_prune_an_effect(node, unread)
 
 
 def _call(node: Node, branch: FunctionRef) -> None:

@@ -1,0 +1,87 @@
+"""The rules of `block-faulty-fusions` for Grappler's arithmetic optimizer and constant folder."""
+
+from collections.abc import Callable
+
+from passes.core._barriers import separate
+from passes.core._call_sites import arguments_of, functions_run_by
+from passes.ir import Array, Node, Value
+from passes.ir.semantics import CASE, IF, SWITCH
+from passes.manager import Builder, Const, Op, Outcome, rule
+from passes.ops import traits
+
+_SUMS = (*traits.ADD, "AddN")
+_MOST_TERMS = 16
+_EXTREMA = (
+    "ArgMax|ArgMin|FractionalMaxPool|Max|MaxPool|MaxPool3D|MaxPoolV2|MaxPoolWithArgmax|Min|"
+    "SegmentMax|SegmentMin|UnsortedSegmentMax|UnsortedSegmentMin"
+)
+_MONOTONIC = (
+    "Acos|Acosh|Asin|Asinh|Atan|Atanh|Ceil|Elu|Erf|Erfc|Exp|Expm1|Floor|Log|Log1p|Neg|Relu|Relu6|Rint|Rsqrt|"
+    "Selu|Sigmoid|Sign|Sinh|Softplus|Softsign|Sqrt|Tanh"
+)
+
+
+def _terms(node: Node, operand: Value) -> list[Value]:
+    """What the operand of a sum adds up. Grappler flattens the sums that nothing else reads."""
+    terms, pending = list[Value](), [(node, operand)]
+    while pending and len(terms) < _MOST_TERMS:
+        reader, value = pending.pop()
+        if value.node.op in _SUMS and all(user is reader for user in value.users):
+            pending += [(value.node, each) for each in value.node.inputs]
+        else:
+            terms.append(value)
+    return terms
+
+
+def _block_doubling(node: Node, switched: Callable[[Value], Value | None]) -> bool:
+    """`switched` gives what a term has passed through a Switch, if anything."""
+    operands = list(node.inputs)
+    sources = [set(filter(None, map(switched, _terms(node, each)))) for each in operands]
+    repeating = [each for at, each in enumerate(operands) if any(sources[at] & x for x in sources[at + 1 :])]
+    for each in repeating:
+        separate(node, each)
+    return bool(repeating)
+
+
+@rule(_SUMS)
+def block_doubling_after_switch(build: Builder) -> Outcome:
+    """Grappler makes `2 * x` of `x + x`, with a 2 that is live on the Switch's first side only."""
+    return _block_doubling(build.node, lambda x: x if x.node.op in SWITCH and x.index > 0 else None)
+
+
+@rule(IF | CASE)
+def block_doubling_in_branch(build: Builder) -> Outcome:
+    """Each operand becomes a Switch once TensorFlow inlines the branches."""
+    found = []
+    for function in functions_run_by(build.node) or ():
+        operands = dict(zip(function.arguments, arguments_of(build.node)))
+        found += [_block_doubling(node, operands.get) for node in function.find(*_SUMS)]
+    return any(found)
+
+
+@rule(Op(_EXTREMA, Op(_MONOTONIC, "x", name="monotonic", single_use=True), ...))
+def block_monotonic_swap(build: Builder, x: Value, monotonic: Node) -> Outcome:
+    """Grappler moves a maximum before a monotonic op, and then reads the first output of that op's input."""
+    return separate(monotonic, x) if x.index > 0 else None
+
+
+@rule(Op("Select|SelectV2", Const(), "_", "_"))
+def block_constant_selection(build: Builder) -> Outcome:
+    """Grappler turns the operand that is not chosen into a control edge, which a Switch cannot carry."""
+    switched = [each for each in build.node.inputs if each.node.op in SWITCH]
+    return separate(build.node, switched[0]) if switched else None
+
+
+@rule(Op(traits.ADD, Op("BiasAdd", "_", Const("bias"), name="biased", single_use=True), Const("added")))
+def block_widened_bias(build: Builder, biased: Node, bias: Array, added: Array) -> Outcome:
+    """Grappler moves the bias after the sum, although that has broadcast its one channel to several."""
+    return separate(build.node, biased.output) if bias.size == 1 < (added.shape or (1,))[-1] else None
+
+
+RULES = (
+    block_doubling_after_switch,
+    block_doubling_in_branch,
+    block_monotonic_swap,
+    block_constant_selection,
+    block_widened_bias,
+)
