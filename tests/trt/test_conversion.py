@@ -193,7 +193,7 @@ def test_shape_arithmetic_is_copied_into_the_engine_that_needs_it():
     ("declared", "shapes", "expected"),
     [
         ([None, 4], None, ["default profile 1x4:8x4:32x4"]),
-        ([None, None], None, ["default profile 1x1:8x128:32x512"]),
+        ([None, None], None, ["default profile 1x4:8x4:32x4"]),
         ([None, 4], {"x": [(1, 4), (5, 4)]}, ["static 1x4", "static 5x4"]),
         ([None, None], {"x:0": [((1, 4), (2, 4), (3, 4))]}, ["profile 1x4:2x4:3x4"]),
         (None, {"x": (3, 4)}, ["static 3x4"]),
