@@ -108,3 +108,9 @@ def from_shape(draft: Draft, x: Operand) -> list[Operand]:
 def computed_twice(draft: Draft, x: Operand) -> Operand:
     op, y = draft.choice(["Sub", "Mul"]), draft.partner(x)
     return _apply(op, x, y) + _apply(op, *draft.choice([(x, y), (y, x)]))
+
+
+@motif("Mul")
+def broadcast_by_ones(draft: Draft, x: Operand) -> list[Operand]:
+    """The product has the values of `x`, but not its shape."""
+    return [x * tf.ones([draft.integer(1, 2), *[1] * x.shape.rank], x.dtype), x * draft.constant_for(x, 1)]

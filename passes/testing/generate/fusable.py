@@ -146,7 +146,7 @@ def extremum_of_monotonic(draft: Draft, x: Operand) -> Operand:
     return draft.choice([tf.reduce_max, tf.reduce_min])(y, -1) + 1
 
 
-@motif("MatMul BiasAdd AddV2", **LAYER)
+@motif("MatMul BiasAdd", **LAYER)
 def widened_product(draft: Draft, x: Operand) -> Operand:
     x = draft.ranked(x, 2, 2)
     column = x @ draft.weights(x.shape[-1], 1)

@@ -67,7 +67,7 @@ def padded_conv1d(draft: Draft, x: Operand) -> Operand:
     return tf.nn.conv1d(padded, draft.weights(3, 2, 2), draft.integer(1, 2), "VALID")
 
 
-@motif("AvgPool Conv2D ConcatV2 Mul", **LAYER)
+@motif("AvgPool Conv2D ConcatV2", **LAYER)
 def concatenated_branches(draft: Draft, x: Operand) -> Operand:
     """Inception's branches, then DenseNet's normalization of them all."""
     x = draft.placeholder([draft.choice([2, None]), 3, draft.integer(3, 4), 3])
