@@ -216,3 +216,9 @@ def test_narrow_weights_are_widened_only_on_request(dtype):
     kept = graph.rewrite("fold-constants").ops
     assert kept["Cast"] and not kept["Transpose"]
     assert not graph.rewrite("fold-constants{widen=true}").ops["Cast"]
+
+
+@pytest.mark.parametrize(("dtype", "left"), [(np.float32, 0), (np.float16, 1)])
+def test_an_activation_of_several_steps_is_not_folded_in_16_bits(dtype, left):
+    result = fold(lambda x: x + tf.nn.elu(dtype([-0.25, -0.5, 1])), rtol=1e-6, x=X.astype(dtype))
+    assert result.ops["Elu"] == left

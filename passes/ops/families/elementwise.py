@@ -191,6 +191,7 @@ _APPROXIMATE: dict[str, Function] = _APPROXIMATE_UNARY | {"Atan2": np.arctan2, "
 _LIMITS = {"Erf": 3.0, "Erfc": 4.0, "Sigmoid": 12.0, "Tanh": 6.0}
 _LIMITS |= dict.fromkeys(("Cosh", "Exp", "Expm1", "Sinh", "Softplus"), 80.0)
 # In double precision, its error in a power grows with the result's exponent.
+_STEPWISE = ("Elu", "Selu", "Softplus", "Softsign")
 _MAX_POWER_BITS = 72
 
 _LIKE_FIRST_INPUT = """
@@ -242,6 +243,7 @@ def approximate(node: Node, *operands: Array) -> Array:
     def in_double_precision(*arrays: Array) -> Array:
         if not is_demanded.get():
             return np.asarray(function(*(x.astype(np.float64) for x in arrays))).astype(dtype)
+        require(dtype.itemsize >= 4 or node.op not in _STEPWISE, "TensorFlow rounds each step to 16 bits")
         require_finite(*arrays)
         in_range = np.abs(arrays[0]).max(initial=0) < _LIMITS.get(node.op, math.inf)
         require(in_range, "TensorFlow's approximation may saturate")
