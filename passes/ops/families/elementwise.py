@@ -191,8 +191,8 @@ _APPROXIMATE: dict[str, Function] = _APPROXIMATE_UNARY | {"Atan2": np.arctan2, "
 _LIMITS = {"Erf": 3.0, "Erfc": 4.0, "Sigmoid": 12.0, "Tanh": 6.0}
 _LIMITS |= dict.fromkeys(("Cosh", "Exp", "Expm1", "Sinh", "Softplus"), 80.0)
 # In double precision, its error in a power grows with the result's exponent.
-_STEPWISE = ("Elu", "Selu", "Softplus", "Softsign")
 _MAX_POWER_BITS = 72
+_STEPWISE = ("Elu", "Selu", "Softplus", "Softsign")
 
 _LIKE_FIRST_INPUT = """
     Angle AsString BesselI0e BesselI1e Cast CheckNumerics CheckNumericsV2 ClipByValue ComplexAbs Conj Digamma
