@@ -16,7 +16,6 @@ from passes.testing.backend import InterpreterBackend
 from passes.trt.runtime import EngineError, Queue
 from passes.trt.serving import FallbackError, FallbackWarning, program
 from passes.trt.serving.in_tensorflow import InTensorFlow
-from passes.trt.serving.specializer import HOT_CALLS
 from tests.graphs import Traced, assert_same, v1_control_flow
 from tests.trt.serving import models
 
@@ -263,15 +262,15 @@ def test_views_stay_on_the_device_and_a_check_shares_the_wait_for_the_results(gp
     ok = graph.add("All", [ok, models.constant(graph, np.int32([0, 1]))]).output
     check = graph.add("Assert", [ok, models.constant(graph, np.array("told you"))])
     models.finish(model, y=graph.add("Identity", [last], control_inputs=[check]).output)
-    signature = passes.trt.load(model, specialize=False).signatures["serving_default"]
+    served = passes.trt.load(model, specialize=False)
+    signature = served.signatures["serving_default"]
     assert_allclose(signature(Queue().to_device(X))["y"].numpy(), models.scaled(models.scaled(X)))
-    plain = passes.trt.load(models.chain("engine", "engine"), specialize=False).signatures["serving_default"]
+    plain = passes.trt.load(models.chain("engine", "engine"), specialize=False)
     waits = []
-    for each in (plain, signature):
-        for _ in range(2 * HOT_CALLS):
-            each(X)
+    for each in (plain, served):
+        each.warm_up([{"x": X}])
         gpu.calls.clear()
-        assert_allclose(each(X)["y"], models.scaled(models.scaled(X)))
+        assert_allclose(each.signatures["serving_default"](X)["y"], models.scaled(models.scaled(X)))
         waits.append(gpu.calls["cuStreamSynchronize"])
     assert waits[0] == waits[1] > 0
     with pytest.raises(GraphpassError, match="told you"):
