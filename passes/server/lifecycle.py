@@ -17,7 +17,7 @@ from passes.server.service import Service
 from passes.server.settings import Settings
 
 _DRAIN_SECONDS = 25  # Kubernetes kills a pod 30 seconds after SIGTERM.
-# The command line collects seldom, but a failed request's traceback holds its tensors in a cycle.
+# The command line collects seldom, but a server must free the cycles that its libraries leave.
 _OBJECTS_PER_COLLECTION = 700
 
 

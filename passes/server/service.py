@@ -38,6 +38,8 @@ class Service:
             raise
         except Exception as error:
             code, message = describe(error)
+            # Its frames hold the request's tensors and the error itself, a cycle that would outlive the call.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
             raise RequestError(message, code) from None
         finally:
             self._pending -= 1
