@@ -35,10 +35,13 @@ def _terms(node: Node, operand: Value) -> list[Value]:
 
 def _block_doubling(node: Node, switched: Callable[[Value], Value | None]) -> bool:
     """`switched` gives what a term has passed through a Switch, if anything."""
-    operands = list(node.inputs)
-    sources = [set(filter(None, map(switched, _terms(node, each)))) for each in operands]
-    repeating = [each for at, each in enumerate(operands) if any(sources[at] & x for x in sources[at + 1 :])]
-    for each in repeating:
+    later, repeating = set[Value](), list[Value]()
+    for operand in reversed(node.inputs):
+        sources = set(filter(None, map(switched, _terms(node, operand))))
+        if not later.isdisjoint(sources):
+            repeating.append(operand)
+        later |= sources
+    for each in reversed(repeating):
         separate(node, each)
     return bool(repeating)
 
