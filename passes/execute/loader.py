@@ -98,12 +98,12 @@ def _needs_loader(model: Model) -> bool:
     """Whether loading it means more than importing its graph and giving each variable its value."""
     if not is_saved_model(model):
         return False
-    # A GraphDef repeats a weight in each function that reads it, and a checkpoint does not.
-    if wire.size(graph_def_pieces(model)) > wire.MAX_MESSAGE_BYTES:
-        return True
     source = formats.origin_of(model)
     is_plain = source.meta is not None and source.meta.saved is not None and not source.meta.assets
-    return not is_plain or any(node.op != "NoOp" for node in run_on_loading(model))
+    if not is_plain or any(node.op != "NoOp" for node in run_on_loading(model)):
+        return True
+    # A GraphDef repeats a weight in each function that reads it, and a checkpoint does not.
+    return wire.size(graph_def_pieces(model)) > wire.MAX_MESSAGE_BYTES
 
 
 def _initializers(model: Model, only_trained: bool) -> list[Node]:
