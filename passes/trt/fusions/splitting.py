@@ -13,6 +13,8 @@ from passes.ops import traits
 
 # Each part is a whole number of a kernel's steps.
 _STEP = 32
+# With groups of 32 channels, DenseNet is slower than with none; with 64 it is 18% faster.
+_LEAST_GROUP = 64
 
 
 def _sum_of_parts(build: Builder, stacked: Value, axis: int, count: int) -> Value:
@@ -34,13 +36,14 @@ def split_deep_convolution(
     min_terms: int = 1024,
     max_results: int = 2**16,
 ) -> Outcome:
-    """A convolution with many terms and few results becomes one with `parts` groups, which are summed.
+    """A convolution with many terms and few results becomes one with up to `parts` groups, which are summed.
 
     Example: 3x3 over 512 channels of one 7x7 image becomes four groups of 128 and an `AddN`.
     """
     if kernel.ndim != 4 or not _has_few_results(static(build.node.output.shape), max_results):
         return None
     height, width, channels, outputs = kernel.shape
+    parts = min(parts, channels // _LEAST_GROUP)
     if kernel[..., 0].size < min_terms or parts < 2 or channels % (parts * _STEP):
         return None
     if (x.shape or (None,))[-1] != channels or outputs % _STEP:

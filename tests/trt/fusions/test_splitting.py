@@ -17,12 +17,16 @@ def test_a_deep_convolution_runs_in_groups():
     assert kernels(deep_convolution(256)) == [(3, 3, 64, 128)]
 
 
+def test_few_channels_make_fewer_groups():
+    assert kernels(deep_convolution(128)) == [(3, 3, 64, 64)]
+
+
 def test_a_shallow_convolution_or_an_unknown_batch_stays_whole():
     assert kernels(deep_convolution(64)) == [(3, 3, 64, 32)]
     assert kernels(deep_convolution(256, batch=None)) == [(3, 3, 256, 32)]
 
 
-@given(st.sampled_from([256, 260, 384]), st.integers(1, 2), st.sampled_from(["SAME", "VALID"]))
+@given(st.sampled_from([128, 192, 256, 260, 384]), st.integers(1, 2), st.sampled_from(["SAME", "VALID"]))
 def test_deep_convolutions_match_tensorflow(channels, stride, padding):
     deep_convolution(channels, stride=stride, padding=padding)
 
