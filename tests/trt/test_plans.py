@@ -8,6 +8,7 @@ import passes
 from passes.trt.conversion import planning
 from passes.trt.engines import build, faults
 from passes.trt.engines.node import find_engines
+from passes.trt.serving.widening import is_within_limits
 from tests.graphs import Traced
 from tests.trt.engines import conv, convert, normal, reasons
 
@@ -40,6 +41,21 @@ def test_a_table_of_positions_bounds_the_length(rows, lookup):
     (engine,) = find_engines(convert(text(lambda n: lookup(tf.constant(normal(rows, 8)), n)))[0])
     assert [plan.profile for plan in engine.plans] == [(((1, 1), (8, min(rows, 128)), (32, rows)),) * 2]
     assert engine.may_widen and engine.limits == ((None, rows),) * 2
+
+
+def test_a_table_behind_a_stride_bounds_the_length_before_it():
+    def model(x):
+        x = x[:, ::4]
+        return tf.tanh(x + tf.gather(normal(200, 8), tf.range(tf.shape(x)[1])))
+
+    (engine,) = find_engines(convert(Traced(model, {"x": [None, None, 8]}, x=normal(1, 9, 8)))[0])
+    assert engine.limits == ((None, 800, None),)
+
+
+def test_a_size_that_only_broadcasts_is_no_bound():
+    graph = Traced(lambda x: tf.tanh(x + normal(2, 3)) * 3, {"x": [None, None, None]}, x=normal(1, 2, 3))
+    (engine,) = find_engines(convert(graph)[0])
+    assert engine.may_widen and is_within_limits(((1, 2, 3),), engine.limits)
 
 
 def test_one_shape_serves_the_inputs_that_must_match():

@@ -4,6 +4,7 @@ TensorRT wants the smallest, the usual and the largest shapes each to be ones th
 choice is tried in shape inference, which also finds the model's own bounds, such as a table of positions.
 """
 
+import bisect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -140,10 +141,23 @@ class _Search:
 
     def _bound(self, choice: Choice, unknowns: Sequence[Dim], usual: int) -> int | None:
         """The largest size that the model accepts for all of these at once, if it has a bound."""
-        hints = self._try(choice | dict.fromkeys(unknowns, usual * _PROBE)).hints
-        below = (choice | dict.fromkeys(unknowns, hint) for hint in hints if usual <= hint < usual * _PROBE)
-        accepted = self._first_accepted(below, 1)
-        return None if accepted is None else _size(accepted, unknowns[0])
+
+        def attempt(size: int) -> Trace:
+            return self._try(choice | dict.fromkeys(unknowns, size))
+
+        sizes = range(usual, usual * _PROBE)
+        # A size of 1 is accepted because it broadcasts, which says nothing of larger ones.
+        hints = [hint for hint in attempt(sizes.stop).hints if hint in sizes and hint > 1]
+        if (
+            accepted := self._first_accepted((choice | dict.fromkeys(unknowns, x) for x in hints), 1)
+        ) is None:
+            return None
+        size = _size(accepted, unknowns[0])
+        if attempt(size + 1).failure is not None:
+            return size
+        # The node that names the size lies behind a stride.
+        above = range(size + 1, sizes.stop)
+        return size + bisect.bisect(above, False, key=lambda each: attempt(each).failure is not None)
 
     def _largest(self, usual: Choice) -> tuple[Choice, dict[Dim, int]]:
         free = _free(usual)
