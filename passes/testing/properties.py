@@ -153,7 +153,12 @@ def check_through_engines(
         result = Rejected(str(error)[:300])
     verdict.engines = len(report.engines)
     tolerance = Tolerance(ENGINE_TOLERANCES[precision])
-    return _judge(verdict, graph, [expected], [result], tolerance, epsilon=_ENGINE_EPSILON[precision])
+    _judge(verdict, graph, [expected], [result], tolerance, epsilon=_ENGINE_EPSILON[precision])
+    if verdict.mismatch and served.signatures[DEFAULT_KEY].needs_tensorflow:  # Which runs Grappler.
+        stock = _run(graph, graph.load(), None, True, lambda name: name.removesuffix(":0"))
+        if _judge(Verdict(), graph, [expected], stock, None).mismatch:
+            return Verdict(verdict.fired, was_wrong_before=True)
+    return verdict
 
 
 def _engine_property(precision: str, on_gpu: bool) -> Property:

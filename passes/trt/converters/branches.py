@@ -32,7 +32,7 @@ def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -
         return [select_any_shape(net, is_true, a, b) for a, b in zip(then(operands), otherwise(operands))]
     if condition.array is None and is_elementwise(node):
         is_true, pairs = truth(net, condition), zip(then(operands), otherwise(operands))
-        return _of_one_shape(node, condition, [net.where(is_true, *_alike(net, a, b)) for a, b in pairs])
+        return _of_one_shape(node, condition, [_select(net, is_true, *_alike(net, a, b)) for a, b in pairs])
     return _of_one_shape(node, condition, _choose(net, truth(net, condition), then, otherwise, operands))
 
 
@@ -66,6 +66,13 @@ def _of_one_shape(node: Node, choice: Operand, results: list[Operand]) -> list[O
 def _alike(net: Net, a: Operand, b: Operand) -> tuple[Operand, Operand]:
     require(a.shape == b.shape, "its branches give results of different shapes")
     return (a, b) if a.dtype == b.dtype else (net.cast(a, np.float32), net.cast(b, np.float32))
+
+
+def _select(net: Net, condition: Operand, a: Operand, b: Operand) -> Operand:
+    """Two branches may compute the same, which no pass has seen, as they are two functions."""
+    if workarounds.EQUAL_CHOICES.applies and a.rank and not (a is b or a.is_size):
+        condition = net.broadcast_to(condition, net.sizes(a))
+    return net.where(condition, a, b)
 
 
 def truth(net: Net, condition: Operand) -> Operand:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bindings import tensorrt
 from passes.ir import Node
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
 from passes.trt.network.private_ops import GELU, NORMALIZE
@@ -17,7 +18,13 @@ _SATURATED_SQUARE = 36
 
 @converter(NORMALIZE)
 def normalize(net: Net, node: Node, x: Operand, scale: Operand, shift: Operand) -> Operand:
-    mask = sum(1 << axis for axis in node.attr("axes"))
+    axes = node.attr("axes")
+    if workarounds.crosses_short_rows(net.wrap(net.tensor(x)), axes):
+        wide = net.cast(x, np.float32)
+        centred = wide - net.reduce("AVG", wide, axes, keep_dims=True)
+        variance = net.reduce("AVG", centred * centred, axes, keep_dims=True)
+        return net.cast(centred / net.unary("SQRT", variance + node.attr("epsilon")), x.dtype) * scale + shift
+    mask = sum(1 << axis for axis in axes)
     tensors = map(net.tensor, (x, scale, shift))
     return net.result(net.add(tensorrt.normalization_layer(), *tensors, mask, epsilon=node.attr("epsilon")))
 

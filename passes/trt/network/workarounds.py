@@ -61,6 +61,8 @@ DROPPED_NEGATION = Fault(_RTX_1_4)
 
 # The builder ends the process on an empty tensor.
 EMPTY_TENSOR = Fault(_RTX_1_4)
+# It also does on a select by one condition for all elements, between two results that it finds equal.
+EQUAL_CHOICES = Fault(_RTX_1_4)
 # Transposed convolutions do not build in bfloat16, and depthwise ones may not load.
 BFLOAT16_CONVOLUTION = Fault(_RTX_1_4)
 # A loop that casts each row of a masked input to 16 bits does not build.

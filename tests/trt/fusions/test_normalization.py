@@ -35,6 +35,15 @@ def test_each_form_becomes_one_layer(form):
     assert (ops[NORMALIZE], ops["Mean"], ops["AddV2"]) == (1, 0, 0)
 
 
+@pytest.mark.parametrize(("row", "layers"), [(4, 0), (8, 1)])
+def test_a_norm_across_short_rows_is_spelled_out(row, layers):
+    graph = Traced(lambda x: by_quotient(tf.nn.softmax(x), [1, 2], 2.0, 0.5), x=normal(6, 4, row))
+    network = WholeEngine(graph).check().network.definition
+    assert (
+        sum(network.get_layer(at).type.name == "NORMALIZATION" for at in range(network.num_layers)) == layers
+    )
+
+
 def test_moments_over_the_middle_axis_stay():
     graph = Traced(lambda x: by_quotient(x, [1], 1.0, 0.5), x=normal(2, 3, 8))
     assert WholeEngine(graph).check().ops[NORMALIZE] == 0

@@ -20,3 +20,10 @@ def causal_mask(d, op):
         return tf.tile(x[:, None], [1, d.cycle(1, 7), 1])
 
     return cond_v2(length > 1, causal, plain) * 2
+
+
+@cases("StatelessIf", count=3)
+def equal_branches(d, op):
+    """The fault EQUAL_CHOICES."""
+    x = d.tensor([d.size(), d.cycle(8, Dynamic(2, 5), 3)], "float32")
+    return cond_v2(tf.reduce_sum(x) > 0, lambda: x + 1, lambda: 1 + x)
