@@ -37,24 +37,34 @@ class RunnerPool:
         self.runners.append(runner)
 
     def enqueue(self, scope: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
-        scope.held.append(self)
         in_place = True
+        if any(map(_is_large_on_host, inputs)) and not any(_is_free_for(scope, x) for x in self.runners):
+            # Upload them while the runners are busy.
+            inputs, in_place = [scope.copy(a) if _is_large_on_host(a) else a for a in inputs], False
+        runner = self.take(scope)
+        try:
+            return runner.enqueue(scope, inputs, in_place)
+        finally:
+            runner.lock.release()
+
+    def take(self, scope: StreamScope) -> Runner:
+        """A runner that later work on the scope's stream may use. The caller releases its lock."""
+        scope.held.append(self)
         for runner in self.runners:
             if _is_free_for(scope, runner) and runner.lock.acquire(blocking=False):
                 break
         else:
             self.collisions += 1
-            if any(map(_is_large_on_host, inputs)):  # Upload them while the runner is busy.
-                inputs, in_place = [scope.copy(a) if _is_large_on_host(a) else a for a in inputs], False
             runner = self.runners[next(self._turns) % len(self.runners)]
             runner.lock.acquire()
         try:
             if (user := runner.user) is not None and not _is_free_for(scope, runner):
                 scope.stream.wait_for(user.stream.handle)
-            runner.user = scope
-            return runner.enqueue(scope, inputs, in_place)
-        finally:
+        except BaseException:
             runner.lock.release()
+            raise
+        runner.user = scope
+        return runner
 
 
 def _is_free_for(scope: StreamScope, runner: Runner) -> bool:

@@ -70,10 +70,11 @@ class _Packing:
 
     def __init__(self, device: cuda.Device, ports: Sequence[Port], shapes: Sequence[Shape]) -> None:
         self.arrays = [(shape, port.dtype) for port, shape in zip(ports, shapes)]
-        sizes = [max(math.prod(shape) * dtype.itemsize, 1) for shape, dtype in self.arrays]
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in self.arrays]
         *self.offsets, self.nbytes = itertools.accumulate(
-            [size + -size % _ALIGNMENT for size in sizes], initial=0
+            [max(size + -size % _ALIGNMENT, _ALIGNMENT) for size in sizes], initial=0
         )
+        self.spans = [(offset, offset + size) for offset, size in zip(self.offsets, sizes)]
         self.buffer = cuda.Buffer(device, self.nbytes)
         self.addresses = [self.buffer.address + offset for offset in self.offsets]
 
@@ -102,9 +103,9 @@ class GraphRunner(Runner):
         self, plan: Plan, stream: cuda.Stream, profile: int, shapes: Shapes, specialized: bool = True
     ) -> None:
         super().__init__(plan, stream, profile, specialized)
-        self._outputs = _Packing(stream.device, plan.outputs, self.context.set_shapes(shapes))
-        self._inputs = _Packing(stream.device, plan.inputs, shapes)
-        self._own = self._inputs.addresses
+        self.outputs = _Packing(stream.device, plan.outputs, self.context.set_shapes(shapes))
+        self.inputs = _Packing(stream.device, plan.inputs, shapes)
+        self._own = self.inputs.addresses
         self.graph: cuda.Graph | None = None
         self._failed_captures = 0
         self._bound: list[int] | None = None
@@ -114,12 +115,12 @@ class GraphRunner(Runner):
 
     @property
     def device_bytes(self) -> int:
-        return super().device_bytes + self._inputs.nbytes + self._outputs.nbytes
+        return super().device_bytes + self.inputs.nbytes + self.outputs.nbytes
 
     def enqueue(
         self, scope: StreamScope, inputs: Sequence[Array], in_place: bool = True
     ) -> list[DeviceArray]:
-        packing, are_on_host = self._inputs, DeviceArray not in map(type, inputs)
+        packing, are_on_host = self.inputs, DeviceArray not in map(type, inputs)
         addresses = self._choose_addresses(inputs if in_place and not are_on_host else None)
         if are_on_host and packing.nbytes <= PACKED_BYTES:
             scope.write_packed(packing.buffer.address, packing.nbytes, packing.offsets, inputs)
@@ -127,11 +128,17 @@ class GraphRunner(Runner):
             for array, address, own in zip(inputs, addresses, self._own):
                 if address == own:
                     scope.write(own, array)
+        self.start(scope.stream, addresses)
+        return self.outputs.copy(scope)
+
+    def start(self, stream: cuda.Stream, addresses: list[int] | None = None) -> None:
+        """Enqueues the engine on the inputs at these addresses, or else on those in `self.inputs`."""
+        if addresses is None:
+            addresses = self._choose_addresses(None)
         if self.graph is not None and addresses == self._bound:
-            scope.stream.launch(self.graph)
+            stream.launch(self.graph)
         else:
-            self._enqueue_and_capture(scope.stream, addresses)
-        return self._outputs.copy(scope)
+            self._enqueue_and_capture(stream, addresses)
 
     def _choose_addresses(self, inputs: Sequence[Array] | None) -> list[int]:
         offered = self._own
@@ -149,7 +156,7 @@ class GraphRunner(Runner):
         if addresses != self._bound:
             stream.synchronize()  # The old graph may be running.
             self.graph = self._bound = None
-            self.context.set_addresses([*addresses, *self._outputs.addresses])
+            self.context.set_addresses([*addresses, *self.outputs.addresses])
             self._bound = addresses
         # A context finishes setting itself up in its first launch, which must not be captured.
         self.context.enqueue(stream)

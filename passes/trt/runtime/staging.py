@@ -14,12 +14,12 @@ from bindings import cuda
 
 SHARED_BYTES = 2 << 20
 """From here on, several threads share a copy."""
+SMALL_BYTES = 1 << 20
+"""Up to here a copy keeps the GIL, which costs less than handing it over."""
 
 _PAGE_BYTES = 4096
 _HELPER_THREADS = 7
 _RESERVED_BUFFERS, _MOST_RESERVED_BYTES = 4, 32 << 20
-# Up to here a copy keeps the GIL, which costs less than handing it over.
-_SMALL_BYTES = 1 << 20
 
 Bytes = NDArray[np.uint8]
 
@@ -68,7 +68,7 @@ def _bits_for(nbytes: int) -> int:
 def copy_bytes(target: Bytes, source: Bytes) -> None:
     """Fills `target`, which has the size of `source`."""
     size = source.size
-    if size <= _SMALL_BYTES:
+    if size <= SMALL_BYTES:
         target.data[:] = source.data
         return
     helpers = _helpers()

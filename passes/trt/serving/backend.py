@@ -18,6 +18,7 @@ from passes.trt.runtime import Engine, EngineError, Queue
 from passes.trt.runtime.arrays import Shape, Shapes
 from passes.trt.runtime.profiles import is_static
 from passes.trt.runtime.queue import QueuePool
+from passes.trt.runtime.round_trip import RoundTrip
 from passes.trt.serving.background import Worker, exiting
 from passes.trt.serving.memory import MemoryBudget
 from passes.trt.serving.statistics import NO_GPU, NO_TENSORRT, Fallback
@@ -26,6 +27,8 @@ from passes.trt.serving.widening import static_profile
 # ResNet-50 at batch 1 runs twice as often on four, and 1% more on eight.
 _MOST_CONTEXTS = 4
 _COLLISIONS_TO_GROW = 3
+# Each keeps pinned memory.
+_MOST_TRIPS = 8
 
 
 class StreamScope(Protocol):
@@ -72,6 +75,9 @@ class OnGpu(Protocol):
 
     def narrowed(self, shapes: Shapes) -> Executable:
         """The same plan, with a CUDA graph for just these shapes."""
+
+    def round_trip(self, results: tuple[int, ...]) -> RoundTrip | None:
+        """With a static profile, a quicker way from NumPy arrays to these results, if they are small."""
 
 
 class Backend(Protocol):
@@ -190,6 +196,7 @@ class _SegmentEngine:
                 self._launch_on_zeros(scope, ranges)
         backend.memory.track(self._pool)
         self._may_grow = True
+        self._trips: dict[tuple[int, ...], RoundTrip] = {}
 
     def _launch_on_zeros(self, scope: Any, ranges: Profile) -> None:
         """The first launch loads the kernels and captures the graph. It also shows what calls will copy."""
@@ -203,10 +210,20 @@ class _SegmentEngine:
         pool, arrays = self._pool, [inputs[position] for position in self._inputs]
         self._engine.check_dtypes(arrays)
         outputs = pool.enqueue(scope, arrays)
-        if self._may_grow and pool.collisions >= _COLLISIONS_TO_GROW:
+        if self._is_contended():
             self._may_grow = False
             self._backend.worker.submit(self._grow, host_copies(scope, arrays))
         return [outputs[position] for position in self._outputs]
+
+    def round_trip(self, results: tuple[int, ...]) -> RoundTrip | None:
+        if (trip := self._trips.get(results)) is None and len(self._trips) < _MOST_TRIPS:
+            outputs = [self._outputs[position] for position in results]
+            trip = self._trips[results] = RoundTrip(self._pool, self._backend.scope, self._inputs, outputs)
+        # A call through `enqueue` asks for more contexts.
+        return trip if trip is not None and trip.is_small and not self._is_contended() else None
+
+    def _is_contended(self) -> bool:
+        return self._may_grow and self._pool.collisions >= _COLLISIONS_TO_GROW
 
     def _grow(self, sample: list[Any]) -> None:
         """Doubles the contexts, which is how many calls can be on the GPU at once."""

@@ -14,7 +14,7 @@ from passes.trt.runtime import PlanError
 from passes.trt.runtime.profiles import is_static
 from passes.trt.segmentation.digest import segment_digest
 from passes.trt.serving import background, builder, disk, keys
-from passes.trt.serving.backend import Executable, staged_for
+from passes.trt.serving.backend import Executable, OnGpu, staged_for
 from passes.trt.serving.services import Services
 
 # What must be spare for the builder process to compile on the GPU, with a CUDA context of its own.
@@ -43,6 +43,10 @@ class Loaded:
     @functools.cached_property
     def is_specialized(self) -> bool:
         return is_static(self.profile) and not self.is_interim
+
+    @functools.cached_property
+    def specialized_on_gpu(self) -> OnGpu | None:
+        return self.executable if self.is_specialized and isinstance(self.executable, OnGpu) else None
 
 
 class PlanStore:

@@ -40,6 +40,7 @@ from passes.trt.serving.downloads import with_one_download
 from passes.trt.serving.empty_inputs import EmptyWork
 from passes.trt.serving.host_steps import CheckError, HostOpDeclined, HostStep, host_step
 from passes.trt.serving.services import Services
+from passes.trt.serving.shortcut import Shortcut, has_shortcut
 from passes.trt.serving.statistics import PLUGIN_DECLINED, RUN_FAILED, Fallback
 
 Accelerated = Mapping[Node, EngineCache | PluginNode]
@@ -198,6 +199,10 @@ class Program(Scheduler):
         self._to_host, self._to_device = (
             with_one_download(schedule, len(feeds), flags, on_device) for on_device in (False, True)
         )
+        self._shortcut = None
+        first = schedule.instructions[0].step if schedule.instructions and members is None else None
+        if isinstance(first, _EngineStep) and has_shortcut(schedule, len(feeds)):
+            self._shortcut = Shortcut(schedule, first.cache)
 
     @property
     def is_slower_than_tensorflow(self) -> bool:
@@ -279,42 +284,53 @@ class Program(Scheduler):
                     elif reads[slot] == 1 and slot in fresh:
                         each.step.writable.append(position)
 
-    def __call__(self, inputs: Sequence[Any], on_device: bool = False) -> list[Any]:
-        """The results, which share memory with nothing.
+    def __call__(
+        self, inputs: Sequence[Any], on_device: bool = False, wanted: Sequence[int] | None = None
+    ) -> list[Any]:
+        """The results, or those at the `wanted` positions. They share memory with nothing.
 
         Raises CheckError; or Fallback or HostOpDeclined, and then it has changed no variable.
         """
-        if self._state is None or not self._reads_state:
-            return self._call(inputs, on_device, {})
-        if not self._updates_state:
-            return self._call(inputs, on_device, self._state.snapshot())
-        with self._state.transaction(kept_despite=CheckError) as values:
-            return self._call(inputs, on_device, values)
+        try:
+            if self._shortcut is not None and not on_device and (results := self._shortcut(inputs, wanted)):
+                return results
+            if self._state is None or not self._reads_state:
+                return self._call(inputs, on_device, wanted, {})
+            if not self._updates_state:
+                return self._call(inputs, on_device, wanted, self._state.snapshot())
+            with self._state.transaction(kept_despite=CheckError) as values:
+                return self._call(inputs, on_device, wanted, values)
+        except EngineError as error:  # The GPU reports some failures only when it is waited for.
+            raise Fallback(RUN_FAILED, str(error)) from error
 
-    def _call(self, inputs: Sequence[Any], on_device: bool, values: dict[str, Any]) -> list[Any]:
+    def _call(
+        self, inputs: Sequence[Any], on_device: bool, wanted: Sequence[int] | None, values: dict[str, Any]
+    ) -> list[Any]:
         token = reproducibility.is_demanded.set(False)
         try:
             if self._services is None or not (self._uses_device or on_device):
-                return self._run(_Run(_Host(), values), inputs, False)
+                return self._run(_Run(_Host(), values), inputs, False, wanted)
             with self._services.backend.scope() as scope:
                 run = _Run(scope, values)  # Lives until the scope has waited for the GPU.
-                return self._run(run, inputs, on_device)
-        except EngineError as error:  # The GPU reports some failures only when it is waited for.
-            raise Fallback(RUN_FAILED, str(error)) from error
+                return self._run(run, inputs, on_device, wanted)
         finally:
             reproducibility.is_demanded.reset(token)
 
-    def _run(self, run: _Run, inputs: Sequence[Any], on_device: bool) -> list[Any]:
-        scope = run.scope
+    def _run(
+        self, run: _Run, inputs: Sequence[Any], on_device: bool, wanted: Sequence[int] | None
+    ) -> list[Any]:
+        scope, shared = run.scope, self._shared
         arrays = (self._to_device if on_device else self._to_host)(run, [*map(scope.accept, inputs)])
         if self._references:
             arrays = _dereferenced(run, arrays)
+        if wanted is not None:
+            arrays, shared = [arrays[at] for at in wanted], [n for n, at in enumerate(wanted) if at in shared]
         if on_device:
-            for at in self._shared:
+            for at in shared:
                 arrays[at] = arrays[at].copy() if arrays[at].dtype == object else scope.copy(arrays[at])
             return arrays
         hosted = list(run.to_host(arrays))
-        for at in self._shared:
+        for at in shared:
             if hosted[at] is arrays[at]:
                 hosted[at] = np.array(arrays[at])
         return hosted

@@ -117,19 +117,21 @@ class ServedSignature:
             return self.call_with_tensors(inputs)
         return dict(zip(self.outputs, self._run([inputs[name] for name in self._ports])))
 
-    def _run(self, inputs: Sequence[Any], is_nested: bool = False) -> list[Any]:
-        """`is_nested` says that a TensorFlow op is calling."""
+    def _run(
+        self, inputs: Sequence[Any], is_nested: bool = False, wanted: Sequence[int] | None = None
+    ) -> list[Any]:
+        """`is_nested` says that a TensorFlow op is calling, and `wanted` has the positions of outputs."""
         arrays = [port.checked(value) for port, value in zip(self._ports.values(), inputs)]
         on_device = not _ON_HOST.issuperset(map(type, arrays))
         declined = None
         if (program := self._program) is not None:
             try:
-                return program(arrays, on_device)
+                return program(arrays, on_device, wanted)
             except Fallback as fallback:
                 self._services.monitor.check_allowed(fallback)
                 if not self._has_tensorflow:
                     return self._on_host(
-                        functools.partial(self._fall_back_to_numpy, fallback), arrays, on_device
+                        functools.partial(self._fall_back_to_numpy, fallback, wanted), arrays, on_device
                     )
             except HostOpDeclined as reason:
                 if not self._has_tensorflow:
@@ -144,7 +146,7 @@ class ServedSignature:
         results = self._on_host(functools.partial(function, is_nested=is_nested), arrays, on_device)
         if declined is not None:  # The inputs were good, so it is the kernel that falls short.
             self._program, self.needs_tensorflow = None, declined
-        return results
+        return results if wanted is None else [results[at] for at in wanted]
 
     def _by_key(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         if positional:
@@ -179,9 +181,11 @@ class ServedSignature:
     def _native_program(self) -> Program:
         return self._compile(None)
 
-    def _fall_back_to_numpy(self, fallback: Fallback, arrays: list[Any]) -> list[Any]:
+    def _fall_back_to_numpy(
+        self, fallback: Fallback, wanted: Sequence[int] | None, arrays: list[Any]
+    ) -> list[Any]:
         try:
-            results = self._native_program(arrays)
+            results = self._native_program(arrays, wanted=wanted)
         except (NeedsTensorFlow, HostOpDeclined) as error:
             raise FallbackError(
                 f"{fallback}; the native function needs TensorFlow: {_INSTALL_TENSORFLOW}"
@@ -222,6 +226,12 @@ class ServedSignature:
             raise
         except GraphpassError as error:  # TensorFlow makes this an InvalidArgumentError.
             raise ValueError(str(error)) from error
+
+
+def call_for(signature: ServedSignature, keys: Sequence[str], /, **inputs: Any) -> dict[str, Any]:
+    """Only these outputs, so that the others stay on the GPU. The caller has checked all the names."""
+    wanted = [*map([*signature.outputs].index, keys)]
+    return dict(zip(keys, signature._run([inputs[name] for name in signature.inputs], wanted=wanted)))
 
 
 def _composites(model: Model, key: str) -> dict[str, tuple[bytes, list[str]]]:

@@ -45,14 +45,18 @@ class Specializer:
         self._calls: dict[Shapes, int] = {}
         self._calls_until_halving = _CALLS_BETWEEN_HALVINGS
 
-    def observe(self, shapes: Shapes, engine: Loaded, scope: StreamScope, inputs: Sequence[Any]) -> None:
-        """Counts a call that `engine` served. It takes no lock for that, so threads may lose a count."""
+    def count(self, shapes: Shapes) -> int:
+        """Counts a call. It takes no lock for that, so threads may lose a count."""
         calls = self._calls[shapes] = self._calls.get(shapes, 0) + 1
         self._calls_until_halving -= 1
         if self._calls_until_halving <= 0:  # Bounds the table, and lets new traffic displace old.
             self._calls_until_halving = _CALLS_BETWEEN_HALVINGS
             self._calls = {key: count // 2 for key, count in self._calls.copy().items() if count > 1}
-        if calls >= HOT_CALLS and not engine.is_specialized and self._claim(shapes):
+        return calls
+
+    def observe(self, shapes: Shapes, engine: Loaded, scope: StreamScope, inputs: Sequence[Any]) -> None:
+        """Counts a call that `engine` served, and asks for a better one once its shapes are hot."""
+        if self.count(shapes) >= HOT_CALLS and not engine.is_specialized and self._claim(shapes):
             try:
                 sample = host_copies(scope, inputs)
             except BaseException:

@@ -76,6 +76,7 @@ def test_competing_calls_get_streams_and_then_contexts_of_their_own(gpu, monkeyp
     monkeypatch.setattr("passes.trt.serving.backend._COLLISIONS_TO_GROW", 5)
     with ThreadPoolExecutor(6, "caller") as pool:
         list(pool.map(call, [served] * 6))
+    call(served)  # The call after the contention asks.
     served.wait()
     assert (len(streams), gpu.calls["cuStreamWaitEvent"]) == (6, 5)
     assert len(gpu.plans[0].contexts) == 2

@@ -1,0 +1,48 @@
+"""The usual program, one engine with perhaps a few checks of its inputs, called without its schedule."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from passes.execute.schedule import Run, Schedule
+from passes.ops import reproducibility
+from passes.trt.serving.cache import EngineCache
+from passes.trt.serving.host_steps import HostStep
+
+
+class Shortcut:
+    """For a schedule that `has_shortcut`; `cache` serves its first instruction."""
+
+    def __init__(self, schedule: Schedule, cache: EngineCache) -> None:
+        engine, *checks = schedule.instructions
+        self._cache, self._inputs = cache, engine.inputs
+        self._outputs = tuple(map(engine.outputs.index, schedule.results))
+        self._checks = Schedule(schedule.initial, checks) if checks else None
+
+    def __call__(self, inputs: Sequence[Any], wanted: Sequence[int] | None) -> list[Any] | None:
+        """The wanted results for NumPy arrays; None unless these are small, and their shapes specialized."""
+        arrays = [inputs[slot] for slot in self._inputs]
+        outputs = self._outputs if wanted is None else tuple([self._outputs[at] for at in wanted])
+        if (trip := self._cache.round_trip(arrays, outputs)) is None:
+            return None
+        return trip(arrays, None if self._checks is None else functools.partial(_check, self._checks, inputs))
+
+
+def has_shortcut(schedule: Schedule, feeds: int) -> bool:
+    """Whether the first instruction goes from feeds to all the results, and only host steps run beside it."""
+    engine, *others = schedule.instructions
+    made = set(engine.outputs)
+    return (
+        all(slot < feeds for slot in engine.inputs)
+        and bool(schedule.results)
+        and made.issuperset(schedule.results)
+        and all(isinstance(each.step, HostStep) and made.isdisjoint(each.inputs) for each in others)
+    )
+
+
+def _check(checks: Schedule, inputs: Sequence[Any]) -> None:
+    token = reproducibility.is_demanded.set(False)
+    try:
+        checks(Run(), list(inputs))
+    finally:
+        reproducibility.is_demanded.reset(token)
