@@ -16,7 +16,7 @@ def batch_key(inputs: Tensors) -> Hashable | None:
     first_sizes = {array.shape[:1] for array in inputs.values()}
     if len(first_sizes) != 1 or first_sizes & {(), (0,)}:
         return None
-    return tuple(sorted((name, array.dtype.str, array.shape[1:]) for name, array in inputs.items()))
+    return frozenset([(name, array.dtype, array.shape[1:]) for name, array in inputs.items()])
 
 
 def row_count(inputs: Tensors) -> int:
@@ -30,6 +30,8 @@ def run_batched(
 
     Joined requests are padded to the first of `sizes` that holds them, so that the model sees few shapes.
     """
+    if len(requests) == 1:
+        return _run_alike(call, requests, sizes)
     groups: dict[Hashable, list[int]] = {}
     for position, inputs in enumerate(requests):
         groups.setdefault(batch_key(inputs) or position, []).append(position)

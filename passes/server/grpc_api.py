@@ -71,12 +71,12 @@ async def _predict(service: Service, data: bytes) -> bytes:
         request = _parsed(protos.PredictRequest, data)
         servable = service.versions.find(request.model_spec)
         signature = servable.signature(request.model_spec.signature_name)
-        wanted = list(request.output_filter)
+        wanted = sorted(request.output_filter)
         if len(signature.outputs.keys() & wanted) < len(wanted):
             raise RequestError(f"output_filter must name each once, of {sorted(signature.outputs)}: {wanted}")
         inputs = read_inputs(request.inputs, signature.inputs, service.settings.max_request_bytes)
-        outputs = await service.scheduler.submit(signature, inputs)
-        return write_response(servable.spec(signature.key), {key: outputs[key] for key in wanted or outputs})
+        outputs = await service.scheduler.submit(signature, inputs, tuple(wanted))
+        return write_response(servable.headings[signature.key], outputs)
 
 
 async def _metadata(service: Service, data: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,12 @@ from passes.ir.schema import Proto
 from passes.ir.tensor import Tensor, value_field
 from passes.server.batches import Tensors
 from passes.server.errors import Code, RequestError
-from passes.server.protos import PredictResponse
 from passes.trt.serving.signature import TensorSpec
 
 # Packed, the values of these fields are an array's own bytes.
 _RAW_FIELDS = frozenset({"float_val", "double_val", "scomplex_val", "dcomplex_val", "bool_val"})
 _OUTPUTS, _KEY, _VALUE = 1, 1, 2
-_USUAL_RANK = 8
+_USUAL_RANK, _USUAL_SHAPE_BYTES = 8, 64
 
 
 def check_input_names(given: Collection[str], specs: Mapping[str, TensorSpec]) -> None:
@@ -33,7 +33,7 @@ def read_inputs(protos: Mapping[str, Proto], specs: Mapping[str, TensorSpec], ma
     check_input_names(protos, specs)
     arrays, total = {}, 0
     for name, (dtype, _) in specs.items():
-        if (proto := protos[name]).dtype != dtype:
+        if (proto := protos[name]).dtype != int(dtype):
             sent = next((str(each) for each in DType if each == proto.dtype), f"type {proto.dtype}")
             raise RequestError(f"input {name!r} must be {dtype}, not {sent}")
         if (array := _plain_array(proto, dtype)) is not None and total + array.nbytes <= max_bytes:
@@ -55,17 +55,29 @@ def read_inputs(protos: Mapping[str, Proto], specs: Mapping[str, TensorSpec], ma
 
 def _plain_array(proto: Proto, dtype: DType) -> Array | None:
     """What clients usually send, read several times as fast as a Tensor is. None for all else."""
-    shape = [dim.size for dim in proto.tensor_shape.dim]
-    if dtype is DType.STRING or not dtype.has_numpy or not 0 < len(shape) <= _USUAL_RANK or min(shape) < 1:
+    if len(serialized := (shape := proto.tensor_shape).SerializeToString()) > _USUAL_SHAPE_BYTES:
         return None
     content = proto.tensor_content
-    is_whole = len(content) == math.prod(shape) * dtype.numpy.itemsize
-    return np.ndarray(shape, dtype.numpy, content) if is_whole else None
+    form = _plain_form(type(shape), serialized, int(dtype), len(content))
+    return None if form is None else np.ndarray(*form, content)
 
 
-def write_response(model_spec: Proto, outputs: Tensors) -> bytes:
-    """Values go in the typed fields, as TF Serving's do. Floats are copied once, with no Python objects."""
-    pieces: wire.Pieces = [PredictResponse(model_spec=model_spec).SerializeToString()]
+@functools.lru_cache(256)
+def _plain_form(
+    message: Proto, serialized: bytes, number: int, nbytes: int
+) -> tuple[list[int], np.dtype[Any]] | None:
+    shape, dtype = [dim.size for dim in message.FromString(serialized).dim], DType(number)
+    if dtype is DType.STRING or not dtype.has_numpy or not 0 < len(shape) <= _USUAL_RANK or min(shape) < 1:
+        return None
+    return (shape, dtype.numpy) if nbytes == math.prod(shape) * dtype.numpy.itemsize else None
+
+
+def write_response(heading: bytes, outputs: Tensors) -> bytes:
+    """Values go in the typed fields, as TF Serving's do. Floats are copied once, with no Python objects.
+
+    `heading` is the serialized response without its outputs.
+    """
+    pieces: wire.Pieces = [heading]
     for name, array in outputs.items():
         if array.dtype == np.float32 and array.flags.c_contiguous and array.size:
             pieces += _before_floats(name, array.shape), array.data

@@ -1,6 +1,7 @@
 """When, where and with which others a request runs."""
 
 import asyncio
+import functools
 import time
 from collections import deque
 from collections.abc import Hashable, Sequence
@@ -8,18 +9,24 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from passes.server.batches import Tensors, batch_key, row_count, run_batched
-from passes.trt.serving.signature import ServedSignature
+from passes.trt.serving.signature import ServedSignature, call_for
 
 # With batching, one large batch is on the GPU while the next is copied. More would make batches smaller.
 _BATCH_THREADS, _THREADS = 2, 8
 _INLINE_SECONDS = 0.002
 # How long one sign of several clients keeps calls off the event loop.
 _CROWDED_SECONDS = 0.1
+# Among several clients, the loop is taken to be idle after so many turns with no new request: about 0.2 ms.
+_IDLE_TURNS = 40
+# Waiting requests that fill one part in so many of the largest batch wait no longer.
+_SHARE = 2
 
 
 class _Request(NamedTuple):
     signature: ServedSignature
     inputs: Tensors
+    outputs: tuple[str, ...]
+    """Empty for all."""
     key: Hashable | None
     """Equal for requests that may share a batch."""
     result: "asyncio.Future[Tensors]"
@@ -32,7 +39,7 @@ def can_batch(signature: ServedSignature) -> bool:
 
 
 class Scheduler:
-    """No request waits for a batch to fill: a batch is what arrived while the threads were busy.
+    """No request waits for a batch to fill: a batch is what arrived while the server was busy.
 
     Use it from the event loop only.
     """
@@ -46,15 +53,20 @@ class Scheduler:
         self._running = 0
         self._quick: Hashable = None
         self._crowded_until = 0.0
+        self._idle_turns, self._is_watching = 0, False
         self.batches = 0
 
     def note_company(self) -> None:
         """Says that a call opened while another was unanswered."""
         self._crowded_until = time.monotonic() + _CROWDED_SECONDS
 
-    def submit(self, signature: ServedSignature, inputs: Tensors) -> "asyncio.Future[Tensors]":
+    def submit(
+        self, signature: ServedSignature, inputs: Tensors, outputs: tuple[str, ...] = ()
+    ) -> "asyncio.Future[Tensors]":
+        self._idle_turns = 0
         key = batch_key(inputs) if self._sizes and can_batch(signature) else None
-        request = _Request(signature, inputs, key and (signature, key), self._loop.create_future())
+        key = key and (signature, outputs, key)
+        request = _Request(signature, inputs, outputs, key, self._loop.create_future())
         if not self._queue or self._running < self._threads:
             # After the other requests that the loop has in hand.
             self._loop.call_soon(self._dispatch)
@@ -75,11 +87,27 @@ class Scheduler:
         return self._running == 1 and not self._queue and time.monotonic() > self._crowded_until
 
     def _may_start(self) -> bool:
-        """Beside a running batch, a few requests that could be joined wait for it, and gather others."""
-        if not (self._running and self._queue) or (key := self._queue[0].key) is None:
+        """A few requests that could be joined wait for a running batch, or until others stop arriving.
+
+        Each batch takes the GIL from the loop many times, so a busy loop gains by making few.
+        """
+        if not self._queue or (key := self._queue[0].key) is None:
+            return True
+        if not self._running and (self._idle_turns >= _IDLE_TURNS or time.monotonic() > self._crowded_until):
             return True
         rows = sum(row_count(each.inputs) if each.key == key else self._sizes[-1] for each in self._queue)
-        return 4 * rows >= self._sizes[-1]
+        if _SHARE * rows >= self._sizes[-1]:
+            return True
+        if not (self._running or self._is_watching):
+            self._watch()
+        return False
+
+    def _watch(self) -> None:
+        """Counts the loop's turns, since its timers are no finer than a millisecond."""
+        self._is_watching = not self._running and self._idle_turns < _IDLE_TURNS
+        if self._is_watching:
+            self._idle_turns += 1
+        self._loop.call_soon(self._watch if self._is_watching else self._dispatch)
 
     def _next_batch(self) -> list[_Request]:
         """The oldest request, with those that can join it."""
@@ -100,10 +128,11 @@ class Scheduler:
         return batch
 
     def _run(self, batch: list[_Request]) -> tuple[Sequence[Tensors | Exception], float]:
-        start = time.perf_counter()
+        start, (signature, _, outputs, *_) = time.perf_counter(), batch[0]
+        call = functools.partial(call_for, signature, outputs) if outputs else signature
         results: Sequence[Tensors | Exception]
         try:
-            results = run_batched(batch[0].signature, [each.inputs for each in batch], self._sizes)
+            results = run_batched(call, [each.inputs for each in batch], self._sizes)
         except Exception as error:  # Every request gets an answer.
             results = [error] * len(batch)
         return results, time.perf_counter() - start
@@ -131,4 +160,8 @@ class Scheduler:
 
 def _shapes(batch: list[_Request]) -> Hashable:
     """By id, so that it keeps no unloaded version alive."""
-    return id(batch[0].signature), *(array.shape for each in batch for array in each.inputs.values())
+    return (
+        id(batch[0].signature),
+        batch[0].outputs,
+        *(array.shape for each in batch for array in each.inputs.values()),
+    )

@@ -14,7 +14,7 @@ from passes.ir.schema import Proto
 from passes.server.batches import Tensors, batch_key, joined
 from passes.server.errors import RequestError
 from passes.server.proto_tensors import read_inputs
-from passes.server.protos import ModelSpec, PredictionLog, SignatureDefMap
+from passes.server.protos import ModelSpec, PredictionLog, PredictResponse, SignatureDefMap
 from passes.server.scheduler import can_batch
 from passes.server.settings import Settings
 from passes.trt.serving import FallbackWarning, load
@@ -37,6 +37,11 @@ class Servable:
             device=settings.device,
             tags=settings.tags,
         )
+        self.headings: dict[str, bytes] = {
+            key: PredictResponse(model_spec=self.spec(key)).SerializeToString()
+            for key in self.model.signatures
+        }
+        """How each signature's gRPC responses begin."""
         for reason in {each.prepare() for each in self.model.signatures.values()} - {None}:
             warnings.warn(f"version {version} is served natively: {reason}", FallbackWarning, stacklevel=1)
         if (file := path / WARMUP_FILE).is_file():

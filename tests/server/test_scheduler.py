@@ -94,7 +94,7 @@ def test_no_request_blocks_the_loop_while_other_calls_are_opening(monkeypatch):
     assert threading.current_thread() not in signature.threads
 
 
-@pytest.mark.parametrize(("later", "calls"), [(3, [1, 4]), (9, [1, 1, 8])])
+@pytest.mark.parametrize(("later", "calls"), [(3, [1, 4]), (17, [1, 1, 16])])
 def test_requests_that_trickle_in_gather_behind_a_running_batch(later, calls):
     release = threading.Event()
 
@@ -114,3 +114,31 @@ def test_requests_that_trickle_in_gather_behind_a_running_batch(later, calls):
     signature = Held()
     asyncio.run(run())
     assert sorted(rows for rows, _ in signature.shapes) == calls
+
+
+@pytest.mark.parametrize(("count", "calls"), [(1, [1]), (5, [8]), (17, [1, 16])])
+def test_among_several_clients_a_batch_starts_once_requests_stop_arriving(monkeypatch, count, calls):
+    async def run():
+        queue, futures = Scheduler((1, 2, 4, 8, 16, 32)), []
+        queue.note_company()
+        for _ in range(count):
+            futures.append(queue.submit(signature, {"x": np.ones((1, 1))}))
+            for _ in range(5):
+                await asyncio.sleep(0)
+        await asyncio.gather(*futures)
+
+    monkeypatch.setattr(scheduler, "_CROWDED_SECONDS", 1e9)
+    signature = Doubling()
+    asyncio.run(run())
+    assert sorted(rows for rows, _ in signature.shapes) == calls
+
+
+def test_only_requests_for_the_same_outputs_are_joined(monkeypatch):
+    async def run():
+        queue = Scheduler((1, 2, 4))
+        return await asyncio.gather(*(queue.submit(signature, {"x": np.ones((1, 1))}, (x,)) for x in "aba"))
+
+    monkeypatch.setattr(scheduler, "call_for", lambda call, keys, x: {keys[0]: call(x)["x"]})
+    signature = Doubling()
+    assert [key for each in asyncio.run(run()) for key in each] == ["a", "b", "a"]
+    assert sorted(signature.shapes) == [(1, 1), (2, 1)]
