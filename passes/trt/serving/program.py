@@ -81,7 +81,8 @@ class _Run(Run):
 @dataclass
 class _EngineStep:
     cache: EngineCache
-    node: Node
+    # Not the node, which becomes something else once TensorFlow is made to call the program.
+    function: Function
     # The outputs that are fetched once for each set of shapes, and their values.
     size_flags: list[int]
     _known: dict[tuple[Shape, ...], Sequence[Any]] = field(default_factory=dict)
@@ -111,7 +112,7 @@ class _EngineStep:
 
     @functools.cached_property
     def _on_empty_inputs(self) -> Step:
-        return EmptyWork().usual_step(self.node, None)
+        return EmptyWork().function_schedule(self.function, None)
 
 
 @dataclass
@@ -256,7 +257,7 @@ class Program(Scheduler):
         self._uses_device = True
         self._host_cost -= self._trips * _COST_OF_CALLBACK
         if isinstance(runner, EngineCache):
-            return _EngineStep(runner, node, _size_flags(node))
+            return _EngineStep(runner, node.graph.model.functions[node.attr("f").name], _size_flags(node))
         return _PluginStep(runner, services)
 
     def control_step(self, node: Node) -> Step:

@@ -47,6 +47,19 @@ def words(size, seed=0):
     return np.random.default_rng(seed).choice([*WORDS, "unknown"], (size, 1))
 
 
+def test_an_empty_input_gets_the_functions_results_inside_tensorflow():
+    def function(x):
+        rows = tf.strings.to_number(tf.strings.as_string(x))
+        return tf.reduce_sum(tf.tanh(rows) * 2, 0) + 1
+
+    passes.trt.convert(model := Traced(function, {"x": [None, 3]}, x=batch(2)).load())
+    signature = passes.trt.load(model, strict=True, backend=InterpreterBackend()).signatures[
+        "serving_default"
+    ]
+    assert signature.needs_tensorflow
+    assert_array_equal(*signature(batch(0)).values(), np.ones(3, np.float32), strict=True)
+
+
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mixed")
