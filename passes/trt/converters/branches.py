@@ -70,9 +70,12 @@ def _alike(net: Net, a: Operand, b: Operand) -> tuple[Operand, Operand]:
 
 def _select(net: Net, condition: Operand, a: Operand, b: Operand) -> Operand:
     """Two branches may compute the same, which no pass has seen, as they are two functions."""
-    if workarounds.EQUAL_CHOICES.applies and a.rank and not (a is b or a.is_size):
-        condition = net.broadcast_to(condition, net.sizes(a))
-    return net.where(condition, a, b)
+    if a is b or (a.is_size and condition.is_size) or not workarounds.EQUAL_CHOICES.applies:
+        return net.where(condition, a, b)
+    if any(size != 1 for size in a.shape):
+        return net.where(net.broadcast_to(condition, net.sizes(a)), a, b)
+    both = net.concat([net.reshape(x, [1]) for x in (b, a)], 0)
+    return net.reshape(net.take(both, net.cast(condition, np.int32), 0), [1] * a.rank)
 
 
 def truth(net: Net, condition: Operand) -> Operand:

@@ -238,3 +238,17 @@ def recurrent(d, op):
         zero_output_for_mask=d.flip(),
         return_all_outputs=d.number < 8,
     )
+
+
+@cases("StatelessWhile", count=1)
+def nested_flag(d, op):
+    """The fault CONSTANT_FLAGS."""
+
+    def inner(j, z, is_small):
+        return j + 1, z * 2, is_small & tf.reduce_all(z < 3, [0, 1])
+
+    def step(i, y):
+        _, y, is_small = tf.while_loop(lambda j, z, is_small: (j < i) & is_small, inner, [0, y, True])
+        return i + 1, y + tf.cast(is_small, y.dtype)
+
+    return tf.while_loop(lambda i, y: i < 4, step, [0, d.tensor([d.size(), 2])])[1]

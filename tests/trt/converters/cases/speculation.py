@@ -22,8 +22,8 @@ def causal_mask(d, op):
     return cond_v2(length > 1, causal, plain) * 2
 
 
-@cases("StatelessIf", count=3)
+@cases("StatelessIf", count=5)
 def equal_branches(d, op):
     """The fault EQUAL_CHOICES."""
-    x = d.tensor([d.size(), d.cycle(8, Dynamic(2, 5), 3)], "float32")
-    return cond_v2(tf.reduce_sum(x) > 0, lambda: x + 1, lambda: 1 + x)
+    x = d.tensor(d.cycle([3, 8], [2, Dynamic(2, 5)], [1, 1], [1], []), "float32")
+    return cond_v2(tf.reduce_sum(tf.reshape(x, [-1]), 0) > 0, lambda: x + 1, lambda: 1 + x)
