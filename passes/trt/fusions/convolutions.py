@@ -3,7 +3,7 @@
 import numpy as np
 
 from passes.ir import Array, Node, Value
-from passes.ir.shape import static
+from passes.ir.shape import element_count, static
 from passes.manager import Builder, Const, Declined, Op, Outcome, register_pass, rule
 from passes.ops import traits
 from passes.trt.converters.windows import Window
@@ -11,6 +11,8 @@ from passes.trt.network.private_ops import BIASED, WINDOW_ATTRS, private_op
 
 # Tensor cores read this many half-precision channels at once.
 _CHANNEL_MULTIPLE = 8
+# TensorRT runs a wide 1x1 convolution as a matrix product if its channels do not fill its tiles.
+_WIDE, _TILE = 256, 32
 _PAD = Op("Pad", "x", Const("margins"), single_use=True)
 
 
@@ -131,10 +133,20 @@ def _padded(build: Builder, x: Value, after: list[int]) -> Value:
     return build.op("Pad", x, build.constant([[0, amount] for amount in after])) if any(after) else x
 
 
+def _is_ragged_product(convolution: Node, max_results: int) -> bool:
+    kernel, results = static(convolution.inputs[1].shape), element_count(convolution.output.shape)
+    if convolution.op != "Conv2D" or kernel is None or results is None or results > max_results:
+        return False
+    return kernel[:2] == (1, 1) and min(kernel[2:]) >= _WIDE and any(size % _TILE for size in kernel[2:])
+
+
 @register_pass("engine-bias")
 @rule(Op(("BiasAdd", *traits.ADD), Op(BIASED, name="convolution", single_use=True), Const("bias")))
-def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outcome:
+def bias_in_convolution(build: Builder, convolution: Node, bias: Array, *, max_apart: int = 2**19) -> Outcome:
     """A bias joins its convolution, since one added afterwards would cost a kernel of its own.
+
+    A 1x1 convolution of ragged width and up to `max-apart` results keeps it apart before a sum. TensorRT then
+    makes all three one matrix product, which is faster at that size.
 
     Example: `BiasAdd(Conv2D(x, w), b)` becomes one layer.
     """
@@ -143,5 +155,9 @@ def bias_in_convolution(build: Builder, convolution: Node, bias: Array) -> Outco
         return None
     if bias.shape != (shape[data_format.index("C")],):
         return None
+    if _is_ragged_product(convolution, max_apart) and any(
+        x.op in traits.ADD for x in build.node.output.users
+    ):
+        return Declined("a sum follows, which is fused only with a separate bias")
     attrs = {name: convolution.attr(name) for name in WINDOW_ATTRS}
     return private_op(build, BIASED[convolution.op], *convolution.inputs, build.constant(bias), **attrs)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.graphs import Traced
-from tests.trt.engines import WholeEngine, kernels, normal
+from tests.trt.engines import WholeEngine, conv, kernels, normal
 
 MARGINS = [[0, 0], [1, 1], [1, 1], [0, 0]]
 
@@ -103,6 +103,20 @@ def test_a_term_along_another_axis_or_a_shared_result_is_added_afterwards():
 @given(st.sampled_from([[4], [1], [4, 1], [1, 1, 1, 4]]), st.booleans(), st.booleans())
 def test_biases_match_tensorflow(shape, is_depthwise, is_shared):
     biased(shape, is_depthwise=is_depthwise, is_shared=is_shared)
+
+
+def summed(channels, size=1, fusions="engine", is_summed=True):
+    graph = Traced(
+        lambda x: conv(x, size, channels) + x if is_summed else conv(x, size, channels),
+        x=normal(1, 2, 2, channels),
+    )
+    return WholeEngine(graph, fusions=fusions).check().ops["BiasAdd"]
+
+
+def test_only_a_small_ragged_product_before_a_sum_keeps_its_bias_apart():
+    assert summed(264) == 1
+    assert summed(256) == summed(24) == summed(264, size=2) == summed(264, is_summed=False) == 0
+    assert summed(264, fusions="engine-bias{max-apart=1000}") == 0
 
 
 def padded_conv1d(margins, stride=1):
