@@ -58,15 +58,15 @@ def _plain_array(proto: Proto, dtype: DType) -> Array | None:
     if len(serialized := (shape := proto.tensor_shape).SerializeToString()) > _USUAL_SHAPE_BYTES:
         return None
     content = proto.tensor_content
-    form = _plain_form(type(shape), serialized, int(dtype), len(content))
+    form = _plain_form(shape.FromString, serialized, int(dtype), len(content))
     return None if form is None else np.ndarray(*form, content)
 
 
 @functools.lru_cache(256)
 def _plain_form(
-    message: Proto, serialized: bytes, number: int, nbytes: int
+    parse: Proto, serialized: bytes, number: int, nbytes: int
 ) -> tuple[list[int], np.dtype[Any]] | None:
-    shape, dtype = [dim.size for dim in message.FromString(serialized).dim], DType(number)
+    shape, dtype = [dim.size for dim in parse(serialized).dim], DType(number)
     if dtype is DType.STRING or not dtype.has_numpy or not 0 < len(shape) <= _USUAL_RANK or min(shape) < 1:
         return None
     return (shape, dtype.numpy) if nbytes == math.prod(shape) * dtype.numpy.itemsize else None

@@ -16,8 +16,8 @@ _BATCH_THREADS, _THREADS = 2, 8
 _INLINE_SECONDS = 0.002
 # How long one sign of several clients keeps calls off the event loop.
 _CROWDED_SECONDS = 0.1
-# Among several clients, the loop is taken to be idle after so many turns with no new request: about 0.2 ms.
-_IDLE_TURNS = 40
+# Among several clients, the loop is taken to be idle after so many turns with no new request: some 0.3 ms.
+_IDLE_TURNS = 100
 # Waiting requests that fill one part in so many of the largest batch wait no longer.
 _SHARE = 2
 

@@ -57,12 +57,14 @@ class RoundTrip:
             uploads = [(0, staging.address, self._up)] if is_packed else []
             for position, start, end in self._inputs:
                 source, address = bytes_of(arrays[position]), staging.address + start
-                if is_packed or not is_pinned(source):
+                if is_packed:
                     staged[start:end] = source.data
-                else:
+                    continue
+                if is_pinned(source):
                     address = source.ctypes.data
-                if not is_packed:
-                    uploads.append((start, address, end - start))
+                else:  # Unlike a memoryview, NumPy lets other threads run meanwhile.
+                    staging.bytes[start:end] = source
+                uploads.append((start, address, end - start))
             runner = cast(GraphRunner, self._pool.take(scope))
             try:
                 for start, address, nbytes in uploads:
