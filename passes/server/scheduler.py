@@ -20,6 +20,8 @@ _CROWDED_SECONDS = 0.1
 _IDLE_TURNS = 100
 # Waiting requests that fill one part in so many of the largest batch wait no longer.
 _SHARE = 2
+# For a lone client that calls again within this time, the loop does not sleep. Waking it takes 0.15 ms.
+_AWAKE_SECONDS = 0.002
 
 
 class _Request(NamedTuple):
@@ -54,6 +56,7 @@ class Scheduler:
         self._quick: Hashable = None
         self._crowded_until = 0.0
         self._idle_turns, self._is_watching = 0, False
+        self._awake_until, self._is_awake = 0.0, False
         self.batches = 0
 
     def note_company(self) -> None:
@@ -143,6 +146,11 @@ class Scheduler:
     def _finish(self, batch: list[_Request], results: Sequence[Tensors | Exception], seconds: float) -> None:
         is_quick = len(batch) == 1 and self._is_alone() and seconds < _INLINE_SECONDS
         self._quick = _shapes(batch) if is_quick and not isinstance(results[0], Exception) else None
+        if is_quick:
+            now, until = time.monotonic(), self._awake_until
+            self._awake_until = now + _AWAKE_SECONDS
+            if now - seconds < until and not self._is_awake:
+                self._stay_awake()
         self._running -= 1
         for request, result in zip(batch, results):
             if request.result.cancelled():
@@ -153,6 +161,11 @@ class Scheduler:
                 request.result.set_result(result)
         if self._queue:
             self._dispatch()
+
+    def _stay_awake(self) -> None:
+        self._is_awake = time.monotonic() < self._awake_until
+        if self._is_awake:
+            self._loop.call_soon(self._stay_awake)
 
     def close(self) -> None:
         self._pool.shutdown()

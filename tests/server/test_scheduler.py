@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -142,3 +143,20 @@ def test_only_requests_for_the_same_outputs_are_joined(monkeypatch):
     signature = Doubling()
     assert [key for each in asyncio.run(run()) for key in each] == ["a", "b", "a"]
     assert sorted(signature.shapes) == [(1, 1), (2, 1)]
+
+
+def test_the_loop_stays_awake_only_between_the_calls_of_a_quick_client(monkeypatch):
+    async def run():
+        queue, awake = Scheduler(()), []
+        for pause in 0, 0.5, 9, 0.5:
+            clock.now += pause
+            await queue.submit(Doubling(), {"x": np.ones((1, 1))})
+            awake.append(queue._is_awake)
+        clock.now += 9
+        await asyncio.sleep(0)
+        return [*awake, queue._is_awake]
+
+    clock = SimpleNamespace(now=100, monotonic=lambda: clock.now, perf_counter=lambda: 0)
+    monkeypatch.setattr(scheduler, "time", clock)
+    monkeypatch.setattr(scheduler, "_AWAKE_SECONDS", 1)
+    assert asyncio.run(run()) == [False, True, False, True, False]
