@@ -1,5 +1,6 @@
 import functools
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import passes
-from bindings import tensorflow, tensorrt
+from bindings import execution, tensorflow, tensorrt
 from passes.formats import graph_def_bytes
 from passes.ir import GraphpassError
 from passes.trt import plugins
@@ -22,6 +23,8 @@ from tests.trt.plugins.registered import lgamma_example, registered
 from tests.trt.serving.models import around_lgamma, batch, chain, convolutions, scaled
 
 pytestmark = pytest.mark.gpu
+
+PAGE, CONTROL_CONTEXTS = 2 << 20, 150
 
 KEEP_ROWS = """
 extern "C" __global__ void keep(const float* x, float* kept, int* count, long long rows, float least) {
@@ -90,8 +93,27 @@ def serve(model, **options):
     return served, served.signatures["serving_default"]
 
 
+@pytest.fixture
+def kept_by_tensorrt(gpu, memory_in_use, figures):
+    """Gives the device memory that TensorRT itself never returns of so many contexts, in the driver's pages.
+
+    It is measured with none of graphpass's memory involved, and is 0 with a release that keeps nothing.
+    """
+    (node,) = find_engines(chain("engine", batches=[(2, 2, 2)]))
+    with gpu.device:
+        plan = execution.LoadedPlan(gpu.device, node.plans[0].read())
+        make = functools.partial(plan._engine.create_execution_context, *[*plan._configs.values()][:1])
+        make()
+        before = memory_in_use()
+        for _ in range(CONTROL_CONTEXTS):
+            make()
+        kept = memory_in_use() - before
+    figures(kept_for_each_context=kept // CONTROL_CONTEXTS)
+    return lambda contexts: kept and PAGE * math.ceil(contexts * (kept + PAGE) / CONTROL_CONTEXTS / PAGE)
+
+
 def test_eight_threads_keep_memory_flat_while_specializations_come_and_go(
-    gpu, memory_in_use, figures, tmp_path, monkeypatch
+    gpu, memory_in_use, kept_by_tensorrt, figures, tmp_path, monkeypatch
 ):
     # Each engine gets all its contexts, of 70 MB each, at once rather than whenever calls happen to collide.
     monkeypatch.setattr(backend, "_COLLISIONS_TO_GROW", 0)
@@ -118,7 +140,7 @@ def test_eight_threads_keep_memory_flat_while_specializations_come_and_go(
             used.append(memory_in_use())
     statistics = served.statistics
     figures(calls=calls, device_bytes=used, specializations=statistics.specializations)
-    assert max(used[2:]) <= max(used[:2])
+    assert max(used[2:]) - max(used[:2]) <= kept_by_tensorrt(8 * backend._MOST_CONTEXTS)
     assert (statistics.engine_calls, statistics.builds) == (2 * calls, 0)
     assert statistics.evictions >= 10
 
@@ -139,7 +161,7 @@ def test_large_batches_from_many_threads_do_not_mix(gpu):
             served.wait()
 
 
-def test_evicted_engines_give_their_memory_back(memory_in_use, tmp_path):
+def test_evicted_engines_give_their_memory_back(memory_in_use, kept_by_tensorrt, tmp_path):
     model = chain("engine", batches=[(1, 1, 1), (2, 2, 2)])
     served, signature = serve(model, max_cached_engines=1, cache_dir=tmp_path)
     used = []
@@ -147,7 +169,7 @@ def test_evicted_engines_give_their_memory_back(memory_in_use, tmp_path):
         for size in [1, 2] * rounds:
             assert_array_equal(signature(x=batch(size))["y"], scaled(batch(size)))
         used.append(memory_in_use())
-    assert used[2] <= used[1], used
+    assert used[2] - used[1] <= kept_by_tensorrt(12), used
     assert served.statistics.evictions == 27
     assert len(list(tmp_path.glob("*.kernels"))) == 2 * tensorrt.is_rtx()
 

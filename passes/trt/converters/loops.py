@@ -218,10 +218,7 @@ class _Loop:
         # TensorRT moves a loop out of a branch or an outer loop unless it starts from a value of theirs.
         # There it runs although TensorFlow would not, perhaps for ever, or else it fails to build.
         for condition in self.net.path_conditions[-1:]:
-            is_flag = x.dtype == np.bool_ and workarounds.CONSTANT_FLAGS.applies
-            x = self.net.cast(
-                self.net.where(condition, self.net.cast(x, np.int32) if is_flag else x, 0), x.dtype
-            )
+            x = self.net.where(condition, x, 0)
         layer = self.net.named(loop.add_recurrence(self.net.held(x)))
         return layer, self.net.result(layer, x.layout)
 

@@ -242,8 +242,6 @@ def recurrent(d, op):
 
 @cases("StatelessWhile", count=1)
 def nested_flag(d, op):
-    """The fault CONSTANT_FLAGS."""
-
     def inner(j, z, is_small):
         return j + 1, z * 2, is_small & tf.reduce_all(z < 3, [0, 1])
 
