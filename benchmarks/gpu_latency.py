@@ -84,6 +84,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--tuned", type=Path, metavar="FILE", help="what tune_rows wrote, for the peer tuned")
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=25, help="calls in each round")
+    parser.add_argument("--peer-tolerance", type=float, default=_PEER_TOLERANCE, help="in relative L2 error")
     parser.add_argument("--layers", action="store_true", help="also record the time of each fused layer")
     fusions = [each.name for each in Pipeline("engine").definitions()]
     parser.add_argument("--without", choices=fusions, metavar="FUSION", help="leave out one of: %(choices)s")
@@ -106,7 +107,7 @@ def _prepared(arguments: argparse.Namespace) -> Iterator[tuple[Task, dict[str, C
     peers, rows = arguments.peer or PEERS, parse_rows(arguments.rows)
     options = arguments.onnx, arguments.layers, arguments.without, arguments.tuned
     tasks = [Task(Exported(arguments.folder, name), batch, *options) for name, batch in rows]
-    tolerances = {peer: TOLERANCES["fp16"] if peer in OURS else _PEER_TOLERANCE for peer in peers}
+    tolerances = {peer: TOLERANCES["fp16"] if peer in OURS else arguments.peer_tolerance for peer in peers}
     count = max(arguments.jobs // len(peers), 1)
     for start in range(0, len(tasks), count):
         field = [
