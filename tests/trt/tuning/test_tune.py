@@ -133,7 +133,7 @@ def test_a_candidate_that_fails_to_build_is_reported(inception, costs, monkeypat
 def test_nothing_is_built_once_the_time_is_over(inception, costs):
     costs[MERGE] = 0.5
     _, (search,) = tuned(inception, options="seconds=1e-9")
-    assert (search.trials, search.fusions, search.untried) == ([], "", 3)
+    assert (search.trials, search.fusions, search.untried) == ([], "", 5)
 
 
 def test_a_builder_process_is_stopped_at_the_deadline(inception):
