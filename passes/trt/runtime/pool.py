@@ -37,11 +37,10 @@ class RunnerPool:
         self.runners.append(runner)
 
     def enqueue(self, scope: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
-        in_place = True
-        if any(map(_is_large_on_host, inputs)) and not any(_is_free_for(scope, x) for x in self.runners):
-            # Upload them while the runners are busy.
+        in_place, idle = True, self._idle(scope)
+        if idle is None and any(map(_is_large_on_host, inputs)):  # Upload them while the runner is busy.
             inputs, in_place = [scope.copy(a) if _is_large_on_host(a) else a for a in inputs], False
-        runner = self.take(scope)
+        runner = self._claim(scope, idle)
         try:
             return runner.enqueue(scope, inputs, in_place)
         finally:
@@ -49,12 +48,19 @@ class RunnerPool:
 
     def take(self, scope: StreamScope) -> Runner:
         """A runner that later work on the scope's stream may use. The caller releases its lock."""
-        scope.held.append(self)
+        return self._claim(scope, self._idle(scope))
+
+    def _idle(self, scope: StreamScope) -> Runner | None:
+        """Locked, if there is one."""
         for runner in self.runners:
             if _is_free_for(scope, runner) and runner.lock.acquire(blocking=False):
-                break
-        else:
-            self.collisions += 1
+                return runner
+        self.collisions += 1
+        return None
+
+    def _claim(self, scope: StreamScope, runner: Runner | None) -> Runner:
+        scope.held.append(self)
+        if runner is None:
             runner = self.runners[next(self._turns) % len(self.runners)]
             runner.lock.acquire()
         try:

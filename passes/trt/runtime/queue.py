@@ -1,5 +1,6 @@
 """Streams, and the traffic between them and the host."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from bindings import cuda
 from passes.ir.errors import GraphpassError
 from passes.trt.runtime.arrays import DeviceArray, Shape, borrow, device_interface
 from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError, translated
-from passes.trt.runtime.staging import PinnedPool, bytes_of, copy_bytes, is_pinned
+from passes.trt.runtime.staging import SHARED_BYTES, PinnedPool, bytes_of, copy_bytes, is_pinned
 
 Array = NDArray[Any] | DeviceArray
 
@@ -147,13 +148,11 @@ class StreamScope:
             stream.copy(address, source.ctypes.data, source.size)
             return
         staging = self._stage(self.queue.uploads, source.size)
-
-        def upload(start: int, size: int) -> None:
-            """A chunk crosses the bus while the others are staged."""
-            with stream.device:
-                stream.copy(address + start, staging.address + start, size)
-
-        copy_bytes(staging.bytes[: source.size], source, upload)
+        # The first half of a large array crosses the bus while the second is staged.
+        cuts = [0, source.size // 2, source.size] if source.size >= 4 * SHARED_BYTES else [0, source.size]
+        for start, end in itertools.pairwise(cuts):
+            copy_bytes(staging.bytes[start:end], source[start:end])
+            stream.copy(address + start, staging.address + start, end - start)
 
     def write_packed(self, address: int, nbytes: int, offsets: Sequence[int], arrays: Sequence[Any]) -> None:
         """Enqueues one copy of `nbytes`, which holds each of the small host arrays at its offset."""

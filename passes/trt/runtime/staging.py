@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,13 +18,10 @@ SMALL_BYTES = 1 << 20
 """Up to here a copy keeps the GIL, which costs less than handing it over."""
 
 _PAGE_BYTES = 4096
-# Each thread costs two handovers of the GIL. On 16 cores, more copied no faster.
-_HELPER_THREADS = 5
+_HELPER_THREADS = 7
 _RESERVED_BUFFERS, _MOST_RESERVED_BYTES = 4, 32 << 20
 
 Bytes = NDArray[np.uint8]
-# Takes the start and the size of a chunk that has been copied, on the thread that copied it.
-OnChunk = Callable[[int, int], None]
 
 
 def bytes_of(array: NDArray[Any]) -> Bytes:
@@ -69,19 +65,18 @@ def _bits_for(nbytes: int) -> int:
     return (max(nbytes, _PAGE_BYTES) - 1).bit_length()
 
 
-def copy_bytes(target: Bytes, source: Bytes, on_chunk: OnChunk = lambda start, size: None) -> None:
+def copy_bytes(target: Bytes, source: Bytes) -> None:
     """Fills `target`, which has the size of `source`."""
     size = source.size
     if size <= SMALL_BYTES:
         target.data[:] = source.data
-        on_chunk(0, size)
         return
     helpers = _helpers()
     helpers.callers.append(None)
     try:
         # One chunk for each thread. Many callers keep the bus busy by themselves.
         chunks = max(min((helpers.count + 1) // len(helpers.callers), 2 * size // SHARED_BYTES), 1)
-        copy = _ChunkedCopy(target, source, chunks, on_chunk)
+        copy = _ChunkedCopy(target, source, chunks)
         for _ in range(chunks - 1):
             helpers.copies.put(copy)
         copy.finish()
@@ -92,8 +87,8 @@ def copy_bytes(target: Bytes, source: Bytes, on_chunk: OnChunk = lambda start, s
 class _ChunkedCopy:
     """The caller takes chunks too, so it never waits for a helper that is busy with another copy."""
 
-    def __init__(self, target: Bytes, source: Bytes, chunks: int, on_chunk: OnChunk) -> None:
-        self._target, self._source, self._on_chunk = target, source, on_chunk
+    def __init__(self, target: Bytes, source: Bytes, chunks: int) -> None:
+        self._target, self._source = target, source
         step = -(-source.size // chunks)
         self._starts = range(0, source.size, step + -step % _PAGE_BYTES)
         self._unclaimed = iter(self._starts)
@@ -111,7 +106,6 @@ class _ChunkedCopy:
             try:
                 chunk = self._source[start : start + self._starts.step]
                 self._target[start : start + chunk.size] = chunk
-                self._on_chunk(start, chunk.size)
                 self._outcomes.append(None)
             except BaseException as error:
                 self._outcomes.append(error)

@@ -90,10 +90,9 @@ def test_a_chunk_that_fails_fails_the_whole_copy():
         staging.copy_bytes(np.empty_like(source)[:-2], source)
 
 
-def test_a_large_array_goes_up_chunk_by_chunk(driver, monkeypatch):
-    monkeypatch.setattr(staging._helpers(), "count", 2)
+def test_a_large_array_goes_up_in_halves(driver):
     array = Queue().to_device(values(2 * LARGE + 1))
-    assert driver.calls["cuMemcpyAsync"] == 3
+    assert driver.calls["cuMemcpyAsync"] == 2
     assert_array_equal(array.numpy(), values(2 * LARGE + 1))
 
 
