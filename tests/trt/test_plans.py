@@ -58,6 +58,14 @@ def test_a_size_that_only_broadcasts_is_no_bound():
     assert engine.may_widen and is_within_limits(((1, 2, 3),), engine.limits)
 
 
+def test_sizes_that_happen_to_add_up_to_a_fixed_one_are_no_bounds():
+    def model(a, b):
+        return tf.tanh(a @ normal(4, 3)) * 2, tf.tanh(b + normal(2, 2)) * 3
+
+    graph = Traced(model, {"a": [None, None], "b": [None, None, None]}, a=normal(1, 4), b=normal(1, 2, 2))
+    assert not any(size for engine in find_engines(convert(graph)[0]) for x in engine.limits for size in x)
+
+
 def test_one_shape_serves_the_inputs_that_must_match():
     assert profiles(text(lambda n: 1.0), shapes={"ids": [(4, 64)]}) == all_of("4x64", kind="static")
 

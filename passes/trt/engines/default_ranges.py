@@ -146,8 +146,7 @@ class _Search:
             return self._try(choice | dict.fromkeys(unknowns, size))
 
         sizes = range(usual, usual * _PROBE)
-        # A size of 1 is accepted because it broadcasts, which says nothing of larger ones.
-        hints = [hint for hint in attempt(sizes.stop).hints if hint in sizes and hint > 1]
+        hints = [hint for hint in attempt(sizes.stop).hints if hint in sizes]
         if (
             accepted := self._first_accepted((choice | dict.fromkeys(unknowns, x) for x in hints), 1)
         ) is None:
@@ -183,7 +182,16 @@ class _Search:
                 growing = {_BATCH: growing[_BATCH]}
             unknown = max(growing, key=growing.__getitem__)
             high[unknown] = max(growing[unknown] // 2, free[unknown])
-        return high, limits
+        return high, {each: size for each, size in limits.items() if not self._is_exact(usual, limits, each)}
+
+    def _is_exact(self, usual: Choice, limits: Mapping[Dim, int], unknown: Dim) -> bool:
+        """Whether no smaller size is accepted either. Beside other sizes, a larger one then may be."""
+        if (size := limits[unknown]) != usual[unknown]:
+            return False
+        groups = [unknown], [each for each in limits if limits[each] == size]
+        return size == 1 or all(
+            self._try(usual | dict.fromkeys(x, size - 1)).failure is not None for x in groups
+        )
 
 
 def _free(choice: Choice) -> dict[Dim, int]:
