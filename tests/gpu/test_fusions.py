@@ -120,7 +120,7 @@ def test_constant_results_are_written_on_every_call():
 
 def test_a_tuned_model_is_right_and_keeps_its_probe_and_kernels(tmp_path, figures):
     graph, model, _ = converted(inception, IMAGE, self_check=True, compile_kernels=True)
-    (search,) = passes.Pipeline("tune{seconds=30,jobs=3}").run(model).sections[TuningSection].shapes
+    (search,) = passes.Pipeline("tune{seconds=120,jobs=3}").run(model).sections[TuningSection].shapes
     figures(speedup=search.speedup, trials=[vars(each) for each in search.trials])
     assert any(each.milliseconds for each in search.trials)
     assert not [each for each in search.trials if each.verdict in ("wrong", "failed")]

@@ -349,7 +349,10 @@ class Net(Layers):
         is_condition = len(self.calls) > 1 and len(axes) == x.rank and not keep_dims
         if workarounds.crosses_short_rows(x, axes) and not is_condition:
             kept, reduced = ([axis for axis in x.layout if (axis in axes) == side] for side in (False, True))
-            if (layout := (*kept, *reduced)) == x.layout:
+            layout = (*kept, *reduced)
+            # A transpose that moves only axes of size 1 is none to TensorRT.
+            before, after = ([axis for axis in each if x.shape[axis] != 1] for each in (x.layout, layout))
+            if before == after:
                 for axis in reduced:
                     x = self.reduce(operation, x, [axis], keep_dims=True) if x.shape[axis] != 1 else x
                 return x if keep_dims else self.squeeze(x, axes)

@@ -76,8 +76,8 @@ NESTED_CONDITIONALS = Fault(_RTX_1_4)
 
 
 def crosses_short_rows(x: Operand, axes: Sequence[int]) -> bool:
-    """Whether reducing the axes risks SHORT_ROWS. Dynamic shapes, and pooling over images, do not."""
+    """Whether reducing the axes risks SHORT_ROWS. Dynamic shapes, and pooling many channels, do not."""
     *outer, row = [axis for axis in x.layout if x.shape[axis] != 1] or [0]
-    is_pooling = x.rank == 4 and x.layout == channels_first(4) and sorted(axes) == [1, 2]
+    is_pooling = x.rank == 4 and x.layout == channels_first(4) and sorted(axes) == [1, 2] and x.shape[3] != 1
     is_at_risk = SHORT_ROWS.applies and None not in x.shape and not is_pooling
     return is_at_risk and x.shape[row] in range(2, 8) and not set(axes).isdisjoint(outer)

@@ -1,9 +1,14 @@
+import numpy as np
 import pytest
+import tensorflow as tf
+from tensorflow.python.ops.cond_v2 import cond_v2
 
 from bindings import tensorrt
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.workarounds import Fault
+from tests.graphs import Traced
+from tests.trt.engines import WholeEngine, normal
 
 
 @pytest.mark.parametrize(
@@ -27,3 +32,25 @@ def test_a_fixed_fault_costs_no_layers(monkeypatch):
     monkeypatch.setattr(tensorrt, "is_rtx", lambda: True)
     monkeypatch.setattr(workarounds, "ONE_ROW_PRODUCT", Fault((1, 0), fixed_in=(1, 1)))
     assert layer_count() == 1
+
+
+def layer_kinds(network):
+    definition = network.definition
+    return [definition.get_layer(at).type.name for at in range(definition.num_layers)]
+
+
+@pytest.mark.parametrize(("channels", "reductions"), [(1, 2), (8, 1)])
+def test_short_rows_of_one_channel_are_reduced_an_axis_at_a_time(channels, reductions):
+    net = Net()
+    net.reduce("AVG", net.input("x", "float32", [4, 3, 4, channels]), [1, 2], keep_dims=True)
+    assert layer_kinds(net.network).count("REDUCE") == reductions
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "is_select"),
+    [(lambda x: 1 + x, False), (lambda x: (x + 1) * 1, False), (lambda x: x + 2, True), (tf.abs, True)],
+)
+def test_branches_that_may_be_equal_are_not_selected_between(otherwise, is_select):
+    graph = Traced(lambda c, x: cond_v2(c, lambda: x + 1, lambda: otherwise(x)), c=np.True_, x=normal(8))
+    kinds = layer_kinds(WholeEngine(graph).check().network)
+    assert ("SELECT" in kinds, "CONDITION" in kinds) == (is_select, not is_select)
