@@ -6,7 +6,7 @@ Decoders build their attention masks so: `if length > 1`, a causal one.
 
 import numpy as np
 
-from passes.ir import Array, Function, Node
+from passes.ir import Array, Function, Node, Value
 from passes.ir.semantics import ARG, CONTROL_RET, IF, RETVAL
 from passes.ir.traversal import before_identities
 from passes.ops import CannotEvaluate, evaluate, reproducibility, traits
@@ -49,6 +49,8 @@ def risks_equal_choices(node: Node) -> bool:
         return False
     branches = [node.graph.model.functions[node.attr(name).name] for name in ("then_branch", "else_branch")]
     inputs, random = node.inputs[1:], np.random.default_rng(0)
+    if not all(map(can_cross, inputs)):
+        return True
     undecided = {
         index
         for index, pair in enumerate(zip(*(branch.results for branch in branches)))
@@ -57,15 +59,21 @@ def risks_equal_choices(node: Node) -> bool:
     token = reproducibility.is_demanded.set(False)
     try:
         for number in _SAMPLES:
-            samples = {x: np.asarray(number * random.uniform(1, 2)).astype(x.dtype.numpy) for x in inputs}
+            samples = {
+                x: np.asarray(_sample(x, number * random.uniform(1, 2)), x.dtype.numpy) for x in inputs
+            }
             arrays = [samples[x] if x.constant is None else x.constant for x in inputs]
             then, otherwise = (_results(branch, arrays) for branch in branches)
             undecided = {at for at in undecided if np.allclose(then[at], otherwise[at], equal_nan=True)}
-    except CannotEvaluate:
+    except (CannotEvaluate, ValueError):  # The latter for results of different shapes.
         pass
     finally:
         reproducibility.is_demanded.reset(token)
     return bool(undecided)
+
+
+def _sample(value: Value, number: float) -> float:
+    return abs(number) if value.dtype.numpy.kind == "u" else number
 
 
 def _results(branch: Function, arguments: list[Array]) -> list[Array]:

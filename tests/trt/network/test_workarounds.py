@@ -4,6 +4,7 @@ import tensorflow as tf
 from tensorflow.python.ops.cond_v2 import cond_v2
 
 from bindings import tensorrt
+from passes.trt.engines.build import BuildFailure
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.workarounds import Fault
@@ -54,3 +55,11 @@ def test_branches_that_may_be_equal_are_not_selected_between(otherwise, is_selec
     graph = Traced(lambda c, x: cond_v2(c, lambda: x + 1, lambda: otherwise(x)), c=np.True_, x=normal(8))
     kinds = layer_kinds(WholeEngine(graph).check().network)
     assert ("SELECT" in kinds, "CONDITION" in kinds) == (is_select, not is_select)
+
+
+def test_branches_of_different_shapes_are_declined():
+    graph = Traced(
+        lambda c, x: cond_v2(c, lambda: x + normal(3), lambda: x + normal(4)), c=np.True_, x=normal(1)
+    )
+    with pytest.raises(BuildFailure, match="different shapes"):
+        WholeEngine(graph)
