@@ -154,7 +154,10 @@ def check_through_engines(
     verdict.engines = len(report.engines)
     tolerance = Tolerance(ENGINE_TOLERANCES[precision])
     _judge(verdict, graph, [expected], [result], tolerance, epsilon=_ENGINE_EPSILON[precision])
-    if verdict.mismatch:  # What is left to TensorFlow goes through Grappler.
+    # Only what is left to TensorFlow goes through Grappler, so nothing else is excused by its faults.
+    if verdict.mismatch and (
+        served.signatures[DEFAULT_KEY].needs_tensorflow or "failed in TensorFlow" in verdict.mismatch
+    ):
         stock = _run(graph, graph.load(), None, True, lambda name: name.removesuffix(":0"))
         if _judge(Verdict(), graph, [expected], stock, None).mismatch:
             return Verdict(verdict.fired, was_wrong_before=True)
