@@ -10,6 +10,7 @@ from passes.ir import Array, Function, Node, Value
 from passes.ir.semantics import ARG, CONTROL_RET, IF, RETVAL
 from passes.ir.traversal import before_identities
 from passes.ops import CannotEvaluate, evaluate, reproducibility, traits
+from passes.trt.converters.calls import callee
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
@@ -47,8 +48,8 @@ def risks_equal_choices(node: Node) -> bool:
     """
     if not workarounds.EQUAL_CHOICES.applies:
         return False
-    branches = [node.graph.model.functions[node.attr(name).name] for name in ("then_branch", "else_branch")]
     inputs, random = node.inputs[1:], np.random.default_rng(0)
+    branches = [callee(node, node.attr(name), inputs) for name in ("then_branch", "else_branch")]
     if not all(map(can_cross, inputs)):
         return True
     undecided = {
@@ -56,19 +57,17 @@ def risks_equal_choices(node: Node) -> bool:
         for index, pair in enumerate(zip(*(branch.results for branch in branches)))
         if any(before_identities(result).node.op != ARG for result in pair)
     }
-    token = reproducibility.is_demanded.set(False)
     try:
-        for number in _SAMPLES:
-            samples = {
-                x: np.asarray(_sample(x, number * random.uniform(1, 2)), x.dtype.numpy) for x in inputs
-            }
-            arrays = [samples[x] if x.constant is None else x.constant for x in inputs]
-            then, otherwise = (_results(branch, arrays) for branch in branches)
-            undecided = {at for at in undecided if np.allclose(then[at], otherwise[at], equal_nan=True)}
+        with reproducibility.waived():
+            for number in _SAMPLES:
+                samples = {
+                    x: np.asarray(_sample(x, number * random.uniform(1, 2)), x.dtype.numpy) for x in inputs
+                }
+                arrays = [samples[x] if x.constant is None else x.constant for x in inputs]
+                then, otherwise = (_results(branch, arrays) for branch in branches)
+                undecided = {at for at in undecided if np.allclose(then[at], otherwise[at], equal_nan=True)}
     except (CannotEvaluate, ValueError):  # The latter for results of different shapes.
         pass
-    finally:
-        reproducibility.is_demanded.reset(token)
     return bool(undecided)
 
 

@@ -19,7 +19,7 @@ from passes.ir.semantics import ARG, WHILE
 from passes.manager.patterns import Captures, Const, Either, Op
 from passes.ops import CannotEvaluate
 from passes.ops.registry import require
-from passes.ops.reproducibility import is_demanded
+from passes.ops.reproducibility import waived
 from passes.ops.sizes import array_of, known_array, known_int, with_rank
 from passes.trt.plugins.plugin import KERNEL_ATTR
 from passes.trt.plugins.tiled_suppression import LARGEST_TILE, NAME, TILE_ATTR, suppress_tile
@@ -74,14 +74,12 @@ def outline_tiled_suppression(model: Model) -> list[Node]:
     calls = []
     for loop in loops:
         # The usual kernels refuse long sums, which may round otherwise than TensorFlow's.
-        token = is_demanded.set(False)
         try:
-            match = _match(loop)
-            _probe(match)
+            with waived():
+                match = _match(loop)
+                _probe(match)
         except (CannotEvaluate, GraphpassError):
             continue
-        finally:
-            is_demanded.reset(token)
         calls.append(_outline(match))
     return calls
 

@@ -307,15 +307,12 @@ class Program(Scheduler):
     def _call(
         self, inputs: Sequence[Any], on_device: bool, wanted: Sequence[int] | None, values: dict[str, Any]
     ) -> list[Any]:
-        token = reproducibility.is_demanded.set(False)
-        try:
+        with reproducibility.waived():
             if self._services is None or not (self._uses_device or on_device):
                 return self._run(_Run(_Host(), values), inputs, False, wanted)
             with self._services.backend.scope() as scope:
                 run = _Run(scope, values)  # Lives until the scope has waited for the GPU.
                 return self._run(run, inputs, on_device, wanted)
-        finally:
-            reproducibility.is_demanded.reset(token)
 
     def _run(
         self, run: _Run, inputs: Sequence[Any], on_device: bool, wanted: Sequence[int] | None

@@ -41,8 +41,5 @@ def has_shortcut(schedule: Schedule, feeds: int) -> bool:
 
 
 def _check(checks: Schedule, inputs: Sequence[Any]) -> None:
-    token = reproducibility.is_demanded.set(False)
-    try:
+    with reproducibility.waived():
         checks(Run(), list(inputs))
-    finally:
-        reproducibility.is_demanded.reset(token)
