@@ -116,7 +116,8 @@ class _Loop:
         self._fill_empty_lists()
         loop = net.network.definition.add_loop()
         recurrences = {index: self._recurrence(loop, index) for index in self.carried}
-        current = self._variables(loop, {index: state for index, (_, state) in recurrences.items()})
+        states = {index: self._restored(index, state) for index, (_, state) in recurrences.items()}
+        current = self._variables(loop, states)
         if self.count is None:
             limit = is_entered = self._goes_on(current)
         else:
@@ -139,7 +140,8 @@ class _Loop:
             layer.set_input(1, net.tensor(value, state.layout))
         for index, (_, state) in recurrences.items():
             last = net.named(loop.add_loop_output(net.held(state), net.trt.LoopOutput.LAST_VALUE, 0))
-            results[index] = _with_tensor(results[index], net.result(last, state.layout))
+            final = self._restored(index, net.result(last, state.layout))
+            results[index] = _with_tensor(results[index], final)
         for index in sorted(self.scans):
             results[index] = self._concatenated(loop, index, following[index], results[self.trip_numbers[0]])
         return results
@@ -215,12 +217,19 @@ class _Loop:
         # State builds up over the trips, so it stays in float32 whatever the precision.
         is_narrowed = x.is_floating and self.body.arguments[index].dtype in (DType.FLOAT32, DType.VARIANT)
         x = self.net.cast(x, np.float32) if is_narrowed else x
+        if x.dtype == np.bool_ and workarounds.BOOLEAN_VARIABLE.applies:
+            x = self.net.cast(x, np.int32)
         # TensorRT moves a loop out of a branch or an outer loop unless it starts from a value of theirs.
         # There it runs although TensorFlow would not, perhaps for ever, or else it fails to build.
         for condition in self.net.path_conditions[-1:]:
             x = self.net.where(condition, x, 0)
         layer = self.net.named(loop.add_recurrence(self.net.held(x)))
         return layer, self.net.result(layer, x.layout)
+
+    def _restored(self, index: int, state: Operand) -> Operand:
+        """A boolean again, if it is carried as an integer."""
+        was_boolean = _tensor_of(self.initial[index]).dtype == np.bool_
+        return state > 0 if was_boolean and state.dtype != np.bool_ else state
 
     def _variables(self, loop: Any, states: dict[int, Operand]) -> list[Operand]:
         """What the body is given on a trip."""

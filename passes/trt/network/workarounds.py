@@ -71,6 +71,8 @@ CAST_IN_LOOP = Fault(_RTX_1_4)
 PRODUCT_TO_INTEGER = Fault(_RTX_1_4)
 # A loop with `x & False` or `x | True`, as in the beam search of transformers, does not build.
 CONSTANT_CONNECTIVE = Fault(_RTX_1_4)
+# Nested loops that carry a boolean may not load.
+BOOLEAN_VARIABLE = Fault(_RTX_1_4)
 # Nested conditionals on tensors of unknown size do not build.
 NESTED_CONDITIONALS = Fault(_RTX_1_4)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.ops.cond_v2 import cond_v2
+from tensorflow.python.ops.while_v2 import while_loop
 
 from bindings import tensorrt
 from passes.trt.engines.build import BuildFailure
@@ -55,6 +56,17 @@ def test_branches_that_may_be_equal_are_not_selected_between(otherwise, is_selec
     graph = Traced(lambda c, x: cond_v2(c, lambda: x + 1, lambda: otherwise(x)), c=np.True_, x=normal(8))
     kinds = layer_kinds(WholeEngine(graph).check().network)
     assert ("SELECT" in kinds, "CONDITION" in kinds) == (is_select, not is_select)
+
+
+def test_a_loop_carries_a_boolean_as_an_integer():
+    def step(i, y, is_small):
+        return i + 1, y * 2, is_small & (y < 1)
+
+    graph = Traced(lambda x: while_loop(lambda i, *_: i < 3, step, [0, x, x > -1])[2], x=normal(8))
+    definition = WholeEngine(graph).check().network.definition
+    layers = map(definition.get_layer, range(definition.num_layers))
+    carried = {layer.get_output(0).dtype.name for layer in layers if layer.type.name == "RECURRENCE"}
+    assert carried == {"INT32", "FLOAT"}
 
 
 def test_branches_of_different_shapes_are_declined():
