@@ -2,6 +2,7 @@
 
 from passes.ir import Model, Node, is_pure
 from passes.ir.guards import guard_of
+from passes.ir.library import is_lowered
 from passes.ir.replace import hand_over, needs_anchor
 from passes.ir.semantics import (
     BARRIER,
@@ -87,7 +88,8 @@ def _move_control_to_users(node: Node) -> bool:
     sources, users = list(node.control_inputs), list(dict.fromkeys(node.successors))
     if not sources or _saves_edges(len(sources), len(users)):
         return False
-    if any(user.op in _TAKES_NO_CONTROL for user in users):
+    # TensorFlow prunes what only an unread input of a lowered node waits for, but never its control inputs.
+    if any(user.op in _TAKES_NO_CONTROL or is_lowered(user) for user in users):
         return False
     if node.control_users and needs_anchor(node.inputs[0].node):
         return False

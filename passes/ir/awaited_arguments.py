@@ -22,7 +22,7 @@ def mark_awaited_arguments(model: Model) -> None:
     """Gives each such argument the guard of an effect."""
     if not model.functions:
         return
-    needed = functools.cache(lambda: _left_by_pruning(model))
+    needed = functools.cache(lambda: left_by_pruning(model))
     callers_first = [model.functions.get(name) for name in reversed(used_functions(model))]
     for graph in (model.graph, *(each for each in callers_first if each is not None)):
         # What a plain call does with an awaited argument can be folded away just as well.
@@ -53,7 +53,7 @@ def _after_exposed_effects(graph: Graph) -> dict[Node, None]:
     return descendants([*graph._awaited, *(node for node in effects if node not in certain)])
 
 
-def _left_by_pruning(model: Model) -> Container[Node | Value]:
+def left_by_pruning(model: Model) -> Container[Node | Value]:
     """What TensorFlow still runs, in any graph, once it has lowered the branches and loops."""
     callers = model.callers()
 

@@ -200,3 +200,23 @@ def test_a_check_that_tensorflow_prunes_from_a_branch_does_not_start_to_raise():
     for pipeline in ("", "defer-checks"):
         passes.Pipeline(pipeline).run(model)
         assert_allclose(fetch(model, {"x:0": X}, ["y:0"])["y:0"], X + 1)
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_check_on_a_loop_variable_raises_only_if_tensorflow_runs_it(is_read):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, X.shape, "x")
+        variables = 0, layer(x), after(tf.Assert(x[0, 0] < 0, ["told you"]), x)
+        results = tf.while_loop(lambda i, a, b: i < 2, lambda i, a, b: (i + 1, layer(a), b * 2), variables)
+        tf.identity(results[1 + is_read], "y")
+    original, optimized, converted = (
+        passes.load(graph.as_graph_def(), inputs=["x"], outputs=["y"]) for _ in range(3)
+    )
+    passes.Pipeline("default").run(optimized)
+    assert passes.trt.convert(converted).engines
+    wanted, *others = (fetch(model, {"x:0": X}, ["y:0"]) for model in (original, optimized, converted))
+    for result in (wanted, *others):
+        if is_read:
+            assert "told you" in str(result)
+        else:
+            assert_allclose(result["y:0"], wanted["y:0"], rtol=1e-6)

@@ -1,8 +1,10 @@
 """Taking a model's checks out of the way of its arithmetic, so that they cut no segment."""
 
 from passes.ir import Graph, Model, Node, Value, is_pure
+from passes.ir.awaited_arguments import left_by_pruning
 from passes.ir.calls import called_functions
 from passes.ir.guards import guard_of, refresh_guards
+from passes.ir.library import is_lowered
 from passes.ir.semantics import ARG, CONTROL_RET, PLACEHOLDER, RETVAL, WHILE, is_protected
 from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
@@ -49,6 +51,7 @@ def defer_checks(model: Model, context: Context) -> None:
             for node in graph:
                 if not is_protected(node) and form(node):
                     context.fired(form.__name__, node.name)
+    _drop_pruned(model, context)
     # Only now is it known which functions still hold checks.
     for graph in _callees_first(model):
         if graph.find("Assert"):
@@ -60,6 +63,16 @@ def defer_checks(model: Model, context: Context) -> None:
         )
         if not is_called and graph.name not in model.endpoints:
             model.remove_function(graph.name)
+
+
+def _drop_pruned(model: Model, context: Context) -> None:
+    """TensorFlow skips a check that only an unread operand of a branch or loop awaits; engines would not."""
+    checks = model.graph.find("Assert")
+    if checks and any(map(is_lowered, model.graph)):
+        needed = left_by_pruning(model)
+        for check in [check for check in checks if check not in needed and not is_protected(check)]:
+            context.fired("pruned_check", check.name)
+            model.graph.bypass(check)
 
 
 def _callees_first(model: Model) -> list[Graph]:
