@@ -33,7 +33,8 @@ class Engine:
         self.profiles = self._plan.profiles
         self._dtypes = [port.dtype for port in self.inputs]
         self._lock = threading.Lock()
-        self._pools: dict[int, RunnerPool] = {}
+        self._static_pools: dict[Shapes, RunnerPool] = {}
+        self._range_pools: dict[int, RunnerPool] = {}
 
     def __call__(self, *inputs: Any, on_device: bool | None = None) -> list[Any]:
         """The outputs, finished, for NumPy or device arrays in the order of `self.inputs`.
@@ -51,12 +52,18 @@ class Engine:
         """Starts the engine on the scope's stream, and does not wait."""
         self.check_dtypes(inputs)
         shapes = tuple([array.shape for array in inputs])
+        return (self._static_pools.get(shapes) or self._pool_for(scope, shapes)).enqueue(scope, inputs)
+
+    def _pool_for(self, scope: StreamScope, shapes: Shapes) -> RunnerPool:
         profile = self.profile_for(shapes)
         with self._lock:
-            if profile not in self._pools:
-                fixed = shapes if is_static(self.profiles[profile]) else None
-                self._pools[profile] = self.new_pool(scope, profile, fixed)
-        return self._pools[profile].enqueue(scope, inputs)
+            if is_static(self.profiles[profile]):
+                if shapes not in self._static_pools:
+                    self._static_pools[shapes] = self.new_pool(scope, profile, shapes)
+                return self._static_pools[shapes]
+            if profile not in self._range_pools:
+                self._range_pools[profile] = self.new_pool(scope, profile, None)
+            return self._range_pools[profile]
 
     def new_pool(
         self, scope: StreamScope, profile: int, shapes: Shapes | None, specialized: bool = True

@@ -37,10 +37,11 @@ class RunnerPool:
         self.runners.append(runner)
 
     def enqueue(self, scope: StreamScope, inputs: Sequence[Array]) -> list[DeviceArray]:
-        in_place, idle = True, self._idle(scope)
-        if idle is None and any(map(_is_large_on_host, inputs)):  # Upload them while the runner is busy.
-            inputs, in_place = [scope.copy(a) if _is_large_on_host(a) else a for a in inputs], False
-        runner = self._claim(scope, idle)
+        in_place = True
+        if (runner := self._take_idle(scope)) is None:
+            if any(map(_is_large_on_host, inputs)):  # Upload them while the runners are busy.
+                inputs, in_place = [scope.copy(a) if _is_large_on_host(a) else a for a in inputs], False
+            runner = self._take_busy(scope)
         try:
             return runner.enqueue(scope, inputs, in_place)
         finally:
@@ -48,21 +49,22 @@ class RunnerPool:
 
     def take(self, scope: StreamScope) -> Runner:
         """A runner that later work on the scope's stream may use. The caller releases its lock."""
-        return self._claim(scope, self._idle(scope))
+        return self._take_idle(scope) or self._take_busy(scope)
 
-    def _idle(self, scope: StreamScope) -> Runner | None:
-        """Locked, if there is one."""
+    def _take_idle(self, scope: StreamScope) -> Runner | None:
+        scope.held.append(self)
         for runner in self.runners:
-            if _is_free_for(scope, runner) and runner.lock.acquire(blocking=False):
-                return runner
+            if runner.lock.acquire(False):
+                if _is_free_for(scope, runner):
+                    runner.user = scope
+                    return runner
+                runner.lock.release()
         self.collisions += 1
         return None
 
-    def _claim(self, scope: StreamScope, runner: Runner | None) -> Runner:
-        scope.held.append(self)
-        if runner is None:
-            runner = self.runners[next(self._turns) % len(self.runners)]
-            runner.lock.acquire()
+    def _take_busy(self, scope: StreamScope) -> Runner:
+        runner = self.runners[next(self._turns) % len(self.runners)]
+        runner.lock.acquire()
         try:
             if (user := runner.user) is not None and not _is_free_for(scope, runner):
                 scope.stream.wait_for(user.stream.handle)

@@ -120,6 +120,10 @@ class GraphRunner(Runner):
     def enqueue(
         self, scope: StreamScope, inputs: Sequence[Array], in_place: bool = True
     ) -> list[DeviceArray]:
+        given = [array.address if type(array) is DeviceArray else 0 for array in inputs]
+        if in_place and self.graph is not None and given == self._bound == self._offered:
+            scope.stream.launch(self.graph)  # The GPU idles until this, so the usual case comes first.
+            return self.outputs.copy(scope)
         packing, are_on_host = self.inputs, DeviceArray not in map(type, inputs)
         addresses = self._choose_addresses(inputs if in_place and not are_on_host else None)
         if are_on_host and packing.nbytes <= PACKED_BYTES:

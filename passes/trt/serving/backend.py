@@ -68,7 +68,7 @@ class Executable(Protocol):
 
 
 @runtime_checkable
-class OnGpu(Protocol):
+class OnGpu(Executable, Protocol):
     """What an Executable on a GPU adds."""
 
     weight_bytes: int

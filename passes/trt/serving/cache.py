@@ -21,8 +21,7 @@ from passes.trt.engines.settings import Profile
 from passes.trt.runtime.arrays import Shape, Shapes
 from passes.trt.runtime.errors import LIBRARY_ERRORS, EngineError, PlanError
 from passes.trt.runtime.profiles import best_profile, contains, describe, is_static
-from passes.trt.runtime.round_trip import RoundTrip
-from passes.trt.serving.backend import StreamScope
+from passes.trt.serving.backend import OnGpu, StreamScope
 from passes.trt.serving.plans import Loaded, PlanStore
 from passes.trt.serving.self_check import SelfCheck
 from passes.trt.serving.services import Services
@@ -88,17 +87,18 @@ class EngineCache:
         self._services.monitor.count("engine_calls")
         return outputs
 
-    def round_trip(self, inputs: Sequence[Any], results: tuple[int, ...]) -> RoundTrip | None:
-        """What to call in place of `run`, for NumPy arrays whose shapes are specialized. Counts the call."""
+    def specialized(self, inputs: Sequence[Any]) -> OnGpu | None:
+        """What may be called in place of `run`, if these shapes are specialized. Then `count` the call."""
         shapes = tuple([array.shape for array in inputs])
         engine = self._specializer.engines.get(shapes) or self._routes.get(shapes)
-        if engine is None or engine.is_wrong or (executable := engine.specialized_on_gpu) is None:
+        if engine is None or engine.is_wrong or engine.specialized_on_gpu is None:
             return None
-        if (trip := executable.round_trip(results)) is not None:
-            engine.last_used = next(self._clock)
-            self._specializer.count(shapes)
-            self._services.monitor.count("engine_calls")
-        return trip
+        engine.last_used = next(self._clock)
+        return engine.specialized_on_gpu
+
+    def count(self, inputs: Sequence[Any]) -> None:
+        self._specializer.count(tuple([array.shape for array in inputs]))
+        self._services.monitor.count("engine_calls")
 
     def _withdraw(self, engine: Loaded) -> None:
         """Its profile is then loaded again, under the self-check."""

@@ -202,8 +202,8 @@ class Program(Scheduler):
         )
         self._shortcut = None
         first = schedule.instructions[0].step if schedule.instructions and members is None else None
-        if isinstance(first, _EngineStep) and has_shortcut(schedule, len(feeds)):
-            self._shortcut = Shortcut(schedule, first.cache)
+        if services is not None and isinstance(first, _EngineStep) and has_shortcut(schedule, len(feeds)):
+            self._shortcut = Shortcut(schedule, first.cache, services.backend)
 
     @property
     def is_slower_than_tensorflow(self) -> bool:
@@ -293,7 +293,9 @@ class Program(Scheduler):
         Raises CheckError; or Fallback or HostOpDeclined, and then it has changed no variable.
         """
         try:
-            if self._shortcut is not None and not on_device and (results := self._shortcut(inputs, wanted)):
+            if (shortcut := self._shortcut) is not None and (
+                results := (shortcut.on_device if on_device else shortcut.on_host)(inputs, wanted)
+            ):
                 return results
             if self._state is None or not self._reads_state:
                 return self._call(inputs, on_device, wanted, {})

@@ -1,4 +1,4 @@
-"""Small NumPy calls at a specialized shape, which skip the schedule. On the simulated driver."""
+"""Calls at a specialized shape with small NumPy arrays or DeviceArrays, which skip the schedule. On the simulated driver."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import passes
 from bindings import cuda, tensorflow
+from passes.execute.schedule import Schedule
 from passes.trt.runtime import Queue, engine, round_trip
 from passes.trt.serving import FallbackWarning
 from passes.trt.serving.host_steps import CheckError
@@ -62,6 +63,20 @@ def test_other_calls_go_through_the_schedule(gpu, trips, monkeypatch, steps, siz
     for _ in range(2):
         assert_array_equal(signature(x)["y"], want)
     assert not trips
+
+
+@pytest.mark.parametrize(("sizes", "is_scheduled"), [((2, 2, 2), False), ((1, 4, 8), True)])
+def test_device_arrays_skip_the_schedule_at_a_specialized_shape(gpu, monkeypatch, sizes, is_scheduled):
+    served, signature = serve(chain("engine", batches=[sizes]), strict=True)
+    inputs = [Queue().to_device(batch(2, seed)) for seed in range(2)]
+    signature(inputs[0])
+    scheduled, call = [], Schedule.__call__
+    monkeypatch.setattr(Schedule, "__call__", lambda *each: (scheduled.append(1), call(*each))[1])
+    seeds = [0] * 6 + [1, 0]  # Long enough for the graph to be captured on the first one's address.
+    before, outputs = served.statistics.engine_calls, [signature(inputs[seed])["y"] for seed in seeds]
+    for seed, y in zip(seeds, outputs):
+        assert_array_equal(y.numpy(), scaled(batch(2, seed)), strict=True)
+    assert (bool(scheduled), served.statistics.engine_calls - before) == (is_scheduled, len(seeds))
 
 
 def test_threads_share_the_contexts_with_callers_on_the_device(gpu, trips):
