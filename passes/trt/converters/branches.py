@@ -10,12 +10,7 @@ import numpy as np
 from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
-from passes.trt.converters.speculation import (
-    can_speculate,
-    is_elementwise,
-    risks_equal_choices,
-    select_any_shape,
-)
+from passes.trt.converters.speculation import can_speculate, is_elementwise, select_any_shape
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -35,9 +30,9 @@ def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -
     ):
         is_true = truth(net, condition)
         return [select_any_shape(net, is_true, a, b) for a, b in zip(then(operands), otherwise(operands))]
-    if condition.array is None and is_elementwise(node) and not risks_equal_choices(node):
+    if condition.array is None and is_elementwise(node):
         is_true, pairs = truth(net, condition), zip(then(operands), otherwise(operands))
-        return _of_one_shape(node, condition, [net.where(is_true, *_alike(net, a, b)) for a, b in pairs])
+        return _of_one_shape(node, condition, [_select(net, is_true, *_alike(net, a, b)) for a, b in pairs])
     return _of_one_shape(node, condition, _choose(net, truth(net, condition), then, otherwise, operands))
 
 
@@ -71,6 +66,16 @@ def _of_one_shape(node: Node, choice: Operand, results: list[Operand]) -> list[O
 def _alike(net: Net, a: Operand, b: Operand) -> tuple[Operand, Operand]:
     require(a.shape == b.shape, "its branches give results of different shapes")
     return (a, b) if a.dtype == b.dtype else (net.cast(a, np.float32), net.cast(b, np.float32))
+
+
+def _select(net: Net, condition: Operand, a: Operand, b: Operand) -> Operand:
+    """Two branches may compute the same, which no pass has seen, as they are two functions."""
+    if a is b or (a.is_size and condition.is_size) or not workarounds.EQUAL_CHOICES.applies:
+        return net.where(condition, a, b)
+    if any(size != 1 for size in a.shape):
+        return net.where(net.broadcast_to(condition, net.sizes(a)), a, b)
+    both = net.concat([net.reshape(x, [1]) for x in (b, a)], 0)
+    return net.reshape(net.take(both, net.cast(condition, np.int32), 0), [1] * a.rank)
 
 
 def truth(net: Net, condition: Operand) -> Operand:

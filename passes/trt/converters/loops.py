@@ -219,6 +219,9 @@ class _Loop:
         x = self.net.cast(x, np.float32) if is_narrowed else x
         if x.dtype == np.bool_ and workarounds.BOOLEAN_VARIABLE.applies:
             x = self.net.cast(x, np.int32)
+        is_computed = x.array is None and not self.net.held(x).is_network_input
+        if is_computed and x.rank and workarounds.RESHAPED_VARIABLE.applies:
+            x = self.net.copied(x, x.layout[0])
         # TensorRT moves a loop out of a branch or an outer loop unless it starts from a value of theirs.
         # There it runs although TensorFlow would not, perhaps for ever, or else it fails to build.
         for condition in self.net.path_conditions[-1:]:

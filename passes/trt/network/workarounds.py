@@ -44,6 +44,8 @@ SHORT_ROWS = Fault(_RTX_1_4)
 TWO_READS = Fault(_RTX_1_4)
 # A loop loses its updates if it concatenates a variable along an axis of unknown size and cuts it back.
 SLIDING_VARIABLE = Fault(_RTX_1_4)
+# A loop variable that starts from a reshaped, indexed or reduced tensor is read in that one's former shape.
+RESHAPED_VARIABLE = Fault(_RTX_1_4)
 # A transposed convolution that is 3-D, or whose stride exceeds its filter, is wrong or does not load.
 TRANSPOSED_CONVOLUTION = Fault(_RTX_1_4)
 # A cast from an integer to float32 and back is dropped, and its rounding with it.
