@@ -52,8 +52,9 @@ def check_seeds(name: str, seeds: range, deadline: float, shows: bool = False) -
             }
         print(_RECORD + json.dumps({"seed": seed, **record}), flush=True)
         # Such an error outlasts the graph, so a new worker takes the rest.
+        # It may also crash the teardown, for which the next graph would be blamed.
         if "CUDA_ERROR" in (record["mismatch"] or ""):
-            return
+            os._exit(0)
 
 
 def _environment(name: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
-from passes.trt.converters.speculation import can_speculate, is_elementwise, select_any_shape
+from passes.trt.converters.speculation import can_speculate, is_light, select_any_shape
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -30,10 +30,8 @@ def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -
     ):
         is_true = truth(net, condition)
         return [select_any_shape(net, is_true, a, b) for a, b in zip(then(operands), otherwise(operands))]
-    if condition.array is None and is_elementwise(node):
-        is_true, pairs = truth(net, condition), zip(then(operands), otherwise(operands))
-        return _of_one_shape(node, condition, [_select(net, is_true, *_alike(net, a, b)) for a, b in pairs])
-    return _of_one_shape(node, condition, _choose(net, truth(net, condition), then, otherwise, operands))
+    choose = _compute_both if is_light(node, condition) else _choose
+    return _of_one_shape(node, condition, choose(net, truth(net, condition), then, otherwise, operands))
 
 
 @converter("Case", "StatelessCase")
@@ -41,9 +39,10 @@ def numbered_branches(net: Net, node: Node, index: Operand, *operands: Operand) 
     require(index.rank == 0, "the index is not a scalar")
     # The last branch also serves every index that is out of range.
     *numbered, rest = (_branch(net, node, reference) for reference in node.attr("branches"))
+    choose = _compute_both if is_light(node, index) else _choose
     for number, branch in reversed(list(enumerate(numbered))):
         is_chosen = net.equal(index, number) if index.array is None else net.constant(index.array == number)
-        rest = functools.partial(_choose, net, is_chosen, branch, rest)
+        rest = functools.partial(choose, net, is_chosen, branch, rest)
     return _of_one_shape(node, index, rest(operands))
 
 
@@ -95,6 +94,14 @@ def only_if(net: Net, condition: Operand) -> Iterator[None]:
 
 def _branch(net: Net, node: Node, reference: FunctionRef) -> Branch:
     return functools.partial(translate_function, net, callee(node, reference, node.inputs[1:]))
+
+
+def _compute_both(
+    net: Net, condition: Operand, then: Branch, otherwise: Branch, operands: Sequence[Operand]
+) -> list[Operand]:
+    if condition.array is not None:
+        return (then if condition.array else otherwise)(operands)
+    return [_select(net, condition, *_alike(net, a, b)) for a, b in zip(then(operands), otherwise(operands))]
 
 
 def _choose(

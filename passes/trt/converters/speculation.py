@@ -7,7 +7,7 @@ Decoders build their attention masks so: `if length > 1`, a causal one.
 import numpy as np
 
 from passes.ir import Node
-from passes.ir.semantics import ARG, CONTROL_RET, IF, RETVAL
+from passes.ir.semantics import ARG, CASE, CONTROL_RET, IF, RETVAL
 from passes.ops import traits
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
@@ -19,7 +19,16 @@ _MASK_OPS = frozenset(
     """BroadcastTo ConcatV2 Const ExpandDims Fill MatrixBandPart NoOp OnesLike Pack Range Reshape Select Shape
     StridedSlice Tile Transpose ZerosLike""".split()  # noqa: SIM905
 ).union(traits.ELEMENTWISE, IF, (ARG, RETVAL, CONTROL_RET))
-_ELEMENTWISE_OPS = frozenset({*traits.ELEMENTWISE, "Const", "Identity", ARG, RETVAL, CONTROL_RET})
+# These also hold for any sizes.
+_POINTWISE_OPS = frozenset(
+    """BiasAdd ClipByValue Const Div DivNoNan Fill FloorDiv FloorMod Mod MulNoNan NoOp OnesLike Rank Rint
+    Select Shape Size TruncateDiv TruncateMod ZerosLike""".split()  # noqa: SIM905
+).union(traits.ELEMENTWISE, traits.IDENTITY, IF, CASE, (ARG, RETVAL, CONTROL_RET))
+# Each takes one pass over its operands, and reads no place that data chooses.
+_LIGHT_OPS = frozenset(
+    """All Any LogSoftmax Max Mean Min MirrorPad Pad PadV2 Prod ReverseV2 Slice Softmax Split SplitV Squeeze
+    Sum Unpack _EngineGelu _EngineNormalize _EngineWiden""".split()  # noqa: SIM905
+).union(_MASK_OPS, _POINTWISE_OPS)
 
 
 def _has_only(node: Node, ops: frozenset[str]) -> bool:
@@ -32,9 +41,14 @@ def can_speculate(node: Node, condition: Operand) -> bool:
     return condition.is_size and _has_only(node, _MASK_OPS)
 
 
-def is_elementwise(node: Node) -> bool:
-    """Computing both sides then costs less than a conditional, which waits for the host."""
-    return _has_only(node, _ELEMENTWISE_OPS) and all(can_cross(value) for value in node.outputs)
+def is_light(node: Node, choice: Operand) -> bool:
+    """Computing every side then costs less than a conditional, which waits for the host.
+
+    TensorRT-RTX 1.4 also reads outside its memory in some conditionals of pointwise ops with unknown sizes.
+    A choice by sizes may be there to keep them from an op that would fail.
+    """
+    ops = _POINTWISE_OPS if choice.is_size else _LIGHT_OPS
+    return _has_only(node, ops) and all(can_cross(value) for value in node.outputs)
 
 
 def select_any_shape(net: Net, condition: Operand, a: Operand, b: Operand) -> Operand:

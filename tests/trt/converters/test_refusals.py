@@ -11,7 +11,7 @@ _LEAST = np.iinfo(np.int32).min
 
 
 def _nested(x):
-    return tf.cond(x[0, 0] > 0, lambda: x + 1, lambda: tf.cond(x[0, 1] > 0, lambda: -x, lambda: x[::-1]))
+    return tf.cond(x[0, 0] > 0, lambda: x + 1, lambda: tf.cond(x[0, 1] > 0, lambda: -x, lambda: tf.cumsum(x)))
 
 
 def _growing(n):

@@ -49,13 +49,23 @@ def test_short_rows_of_one_channel_are_reduced_an_axis_at_a_time(channels, reduc
 
 
 @pytest.mark.parametrize(
-    ("otherwise", "is_select"),
-    [(lambda x: 1 + x, False), (lambda x: (x + 1) * 1, False), (lambda x: x + 2, True), (tf.abs, True)],
+    ("otherwise", "is_by_size", "is_conditional"),
+    [
+        (lambda c, x: 1 + x, False, False),
+        (lambda c, x: x // 2, True, False),
+        (lambda c, x: cond_v2(c, lambda: -x, lambda: x * 2), False, False),
+        (lambda c, x: tf.nn.softmax(x[::-1]), False, False),
+        (lambda c, x: tf.nn.softmax(x[::-1]), True, True),
+        (lambda c, x: x @ tf.transpose(x) @ x, False, True),
+    ],
+    ids=["equal", "pointwise", "nested", "light", "light but chosen by size", "heavy"],
 )
-def test_branches_that_may_be_equal_are_not_selected_between(otherwise, is_select):
-    graph = Traced(lambda c, x: cond_v2(c, lambda: x + 1, lambda: otherwise(x)), c=np.True_, x=normal(8))
-    kinds = layer_kinds(WholeEngine(graph).check().network)
-    assert ("SELECT" in kinds, "CONDITION" in kinds) == (is_select, not is_select)
+def test_only_heavy_branches_get_a_conditional(otherwise, is_by_size, is_conditional):
+    def function(a, c, x):
+        return cond_v2(tf.shape(x)[0] > 9 if is_by_size else a, lambda: x + 1, lambda: otherwise(c, x))
+
+    graph = Traced(function, {"x": [None, 4]}, a=np.False_, c=np.True_, x=normal(3, 4))
+    assert ("CONDITION" in layer_kinds(WholeEngine(graph).check().network)) == is_conditional
 
 
 def test_a_loop_carries_a_boolean_as_an_integer():

@@ -1,4 +1,4 @@
-"""Calls at a specialized shape with small NumPy arrays or DeviceArrays, which skip the schedule. On the simulated driver."""
+"""Calls at a specialized shape, which skip the schedule. On the simulated driver."""
 
 from concurrent.futures import ThreadPoolExecutor
 

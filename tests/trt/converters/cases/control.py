@@ -40,7 +40,7 @@ def two_branches(d, op):
 @cases("Case", "StatelessCase")
 def numbered_branches(d, op):
     x, index = d.tensor([d.size(), 3]), d.fed(np.int32(d.cycle([1], [0, 2], [-1], [7, 1])))
-    functions = [lambda y: y * 3, lambda y: -y, lambda y: y + 1][d.is_dynamic :]
+    functions = [lambda y: y * 3, lambda y: -y, d.choice([lambda y: y + 1, tf.cumsum])][d.is_dynamic :]
     branches = _add_library(*(_traced(each, x) for each in functions))
     return raw(op, index, [x], [tf.float32], branches)
 
@@ -238,6 +238,18 @@ def recurrent(d, op):
         zero_output_for_mask=d.flip(),
         return_all_outputs=d.number < 8,
     )
+
+
+@cases("StatelessWhile", count=8)
+def reshaped_start(d, op):
+    """The fault RESHAPED_VARIABLE."""
+    x, trips, is_doubled = d.tensor([d.size(2), 3]), d.fed([np.int32(2)]), d.fed([True])
+    start = d.cycle(x[:, 1], x[:, None], tf.reshape(x, [-1]), tf.reduce_sum(x, 1))
+
+    def step(i, y):
+        return i + 1, tf.where(is_doubled, y + y, y) if d.number < 4 else y + y
+
+    return tf.while_loop(lambda i, y: i < trips, step, [0, start])[1]
 
 
 @cases("StatelessWhile", count=1)
