@@ -10,7 +10,7 @@ import numpy as np
 from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
-from passes.trt.converters.speculation import can_speculate, is_light, select_any_shape
+from passes.trt.converters.speculation import can_speculate, computes_every_side, select_any_shape
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -30,7 +30,7 @@ def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -
     ):
         is_true = truth(net, condition)
         return [select_any_shape(net, is_true, a, b) for a, b in zip(then(operands), otherwise(operands))]
-    choose = _compute_both if is_light(node, condition) else _choose
+    choose = _compute_both if computes_every_side(node, condition, operands) else _choose
     return _of_one_shape(node, condition, choose(net, truth(net, condition), then, otherwise, operands))
 
 
@@ -39,7 +39,7 @@ def numbered_branches(net: Net, node: Node, index: Operand, *operands: Operand) 
     require(index.rank == 0, "the index is not a scalar")
     # The last branch also serves every index that is out of range.
     *numbered, rest = (_branch(net, node, reference) for reference in node.attr("branches"))
-    choose = _compute_both if is_light(node, index) else _choose
+    choose = _compute_both if computes_every_side(node, index, operands) else _choose
     for number, branch in reversed(list(enumerate(numbered))):
         is_chosen = net.equal(index, number) if index.array is None else net.constant(index.array == number)
         rest = functools.partial(choose, net, is_chosen, branch, rest)
@@ -109,7 +109,9 @@ def _choose(
 ) -> list[Operand]:
     if condition.array is not None:
         return (then if condition.array else otherwise)(operands)
-    is_nested = net.is_in_branch
+    tensors = [x.stacked if isinstance(x, TensorList) else x for x in operands]
+    is_safe = not workarounds.forbids_conditional([x for x in tensors if x is not None])
+    require(is_safe, "it needs a conditional, which TensorRT gets wrong with unknown sizes")
     conditional = net.network.definition.add_if_conditional()
     net.named(conditional.set_condition(net.tensor(condition)))
 
@@ -133,11 +135,9 @@ def _choose(
                 raise Unsupported("its branches give lists that are empty or may differ in length")
             return a.holding(leave(a.stacked, b.stacked))
         a, b = _alike(net, a, b)
-        if is_nested and workarounds.NESTED_CONDITIONALS.applies:
-            require(None not in a.shape, "it nests conditionals on tensors of unknown size")
         return net.result(net.named(conditional.add_output(net.held(a), net.tensor(b, a.layout))), a.layout)
 
-    net.is_in_branch = True
+    was_in_branch, net.is_in_branch = net.is_in_branch, True
     first, second = run(then, condition), run(otherwise, ~condition)
-    net.is_in_branch = is_nested
+    net.is_in_branch = was_in_branch
     return [leave(a, b) for a, b in zip(first, second, strict=True)]

@@ -4,11 +4,14 @@ That is the only way where their results may differ in shape, which TensorRT's c
 Decoders build their attention masks so: `if length > 1`, a causal one.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from passes.ir import Node
 from passes.ir.semantics import ARG, CASE, CONTROL_RET, IF, RETVAL
 from passes.ops import traits
+from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
 from passes.trt.network.registry import require
@@ -19,7 +22,6 @@ _MASK_OPS = frozenset(
     """BroadcastTo ConcatV2 Const ExpandDims Fill MatrixBandPart NoOp OnesLike Pack Range Reshape Select Shape
     StridedSlice Tile Transpose ZerosLike""".split()  # noqa: SIM905
 ).union(traits.ELEMENTWISE, IF, (ARG, RETVAL, CONTROL_RET))
-# These also hold for any sizes.
 _POINTWISE_OPS = frozenset(
     """BiasAdd ClipByValue Const Div DivNoNan Fill FloorDiv FloorMod Mod MulNoNan NoOp OnesLike Rank Rint
     Select Shape Size TruncateDiv TruncateMod ZerosLike""".split()  # noqa: SIM905
@@ -29,6 +31,10 @@ _LIGHT_OPS = frozenset(
     """All Any LogSoftmax Max Mean Min MirrorPad Pad PadV2 Prod ReverseV2 Slice Softmax Split SplitV Squeeze
     Sum Unpack _EngineGelu _EngineNormalize _EngineWiden""".split()  # noqa: SIM905
 ).union(_MASK_OPS, _POINTWISE_OPS)
+# These cost more, but also do no harm on the values for which their branch is not taken.
+_HARMLESS_OPS = frozenset(
+    "AvgPool Cumsum Einsum FusedBatchNormV3 MaxPool _EngineConv2D _EngineDepthwise".split()  # noqa: SIM905
+).union(_LIGHT_OPS, traits.MATRIX_PRODUCT, traits.CONVOLUTION)
 
 
 def _has_only(node: Node, ops: frozenset[str]) -> bool:
@@ -41,13 +47,12 @@ def can_speculate(node: Node, condition: Operand) -> bool:
     return condition.is_size and _has_only(node, _MASK_OPS)
 
 
-def is_light(node: Node, choice: Operand) -> bool:
-    """Computing every side then costs less than a conditional, which waits for the host.
-
-    TensorRT-RTX 1.4 also reads outside its memory in some conditionals of pointwise ops with unknown sizes.
-    A choice by sizes may be there to keep them from an op that would fail.
-    """
-    ops = _POINTWISE_OPS if choice.is_size else _LIGHT_OPS
+def computes_every_side(node: Node, choice: Operand, operands: Sequence[Operand]) -> bool:
+    """Where that costs less than a conditional, which waits for the host, or where one would be wrong."""
+    if choice.is_size:  # It may be there to keep the sizes from an op that would fail.
+        ops = _POINTWISE_OPS | _MASK_OPS
+    else:
+        ops = _HARMLESS_OPS if workarounds.forbids_conditional(operands) else _LIGHT_OPS
     return _has_only(node, ops) and all(can_cross(value) for value in node.outputs)
 
 

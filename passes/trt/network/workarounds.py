@@ -46,6 +46,8 @@ TWO_READS = Fault(_RTX_1_4)
 SLIDING_VARIABLE = Fault(_RTX_1_4)
 # A loop variable that starts from a reshaped, indexed or reduced tensor is read in that one's former shape.
 RESHAPED_VARIABLE = Fault(_RTX_1_4)
+# With unknown sizes, a conditional may spoil other outputs, read outside its memory or fail to launch.
+DYNAMIC_CONDITIONAL = Fault(_RTX_1_4)
 # A transposed convolution that is 3-D, or whose stride exceeds its filter, is wrong or does not load.
 TRANSPOSED_CONVOLUTION = Fault(_RTX_1_4)
 # A cast from an integer to float32 and back is dropped, and its rounding with it.
@@ -75,8 +77,12 @@ PRODUCT_TO_INTEGER = Fault(_RTX_1_4)
 CONSTANT_CONNECTIVE = Fault(_RTX_1_4)
 # Nested loops that carry a boolean may not load.
 BOOLEAN_VARIABLE = Fault(_RTX_1_4)
-# Nested conditionals on tensors of unknown size do not build.
-NESTED_CONDITIONALS = Fault(_RTX_1_4)
+
+
+def forbids_conditional(operands: Sequence[Operand]) -> bool:
+    """A branch can also make a tensor of unknown size from a size that it is given."""
+    is_dynamic = any(None in x.shape or (x.is_size and x.array is None) for x in operands)
+    return is_dynamic and DYNAMIC_CONDITIONAL.applies
 
 
 def crosses_short_rows(x: Operand, axes: Sequence[int]) -> bool:

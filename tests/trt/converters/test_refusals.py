@@ -10,10 +10,6 @@ from tests.trt.converters.engines import refusals_of
 _LEAST = np.iinfo(np.int32).min
 
 
-def _nested(x):
-    return tf.cond(x[0, 0] > 0, lambda: x + 1, lambda: tf.cond(x[0, 1] > 0, lambda: -x, lambda: tf.cumsum(x)))
-
-
 def _growing(n):
     shapes = [tf.TensorShape([]), tf.TensorShape([None])]
     return tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, tf.concat([y, y], 0)), [0, n], shapes)
@@ -56,7 +52,6 @@ REFUSED = {
     "may not broadcast": lambda x, n: tf.raw_ops.Equal(x=x, y=x[1:], incompatible_shape_error=False),
     "truncates instead of rounding": lambda x, n: tf.raw_ops.Cast(x=x, DstT=tf.bfloat16, Truncate=True),
     "the filter is not constant": lambda x, n: _deconvolving(x),
-    "nests conditionals": lambda x, n: _nested(x),
     "results of different shapes": lambda x, n: tf.cond(n[0] > 0, lambda: n, lambda: n[:1]),
     "may give results of different": lambda x, n: tf.cond(n[0] > 0, lambda: x, lambda: x[1:]),
     "may change its shape": lambda x, n: _growing(n),

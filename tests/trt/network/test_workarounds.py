@@ -10,7 +10,7 @@ from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.workarounds import Fault
 from tests.graphs import Traced
-from tests.trt.engines import WholeEngine, normal
+from tests.trt.engines import WholeEngine, convert, normal, reasons
 
 
 @pytest.mark.parametrize(
@@ -48,24 +48,43 @@ def test_short_rows_of_one_channel_are_reduced_an_axis_at_a_time(channels, reduc
     assert layer_kinds(net.network).count("REDUCE") == reductions
 
 
-@pytest.mark.parametrize(
-    ("otherwise", "is_by_size", "is_conditional"),
-    [
-        (lambda c, x: 1 + x, False, False),
-        (lambda c, x: x // 2, True, False),
-        (lambda c, x: cond_v2(c, lambda: -x, lambda: x * 2), False, False),
-        (lambda c, x: tf.nn.softmax(x[::-1]), False, False),
-        (lambda c, x: tf.nn.softmax(x[::-1]), True, True),
-        (lambda c, x: x @ tf.transpose(x) @ x, False, True),
-    ],
-    ids=["equal", "pointwise", "nested", "light", "light but chosen by size", "heavy"],
-)
-def test_only_heavy_branches_get_a_conditional(otherwise, is_by_size, is_conditional):
+def branching(otherwise, rows):
     def function(a, c, x):
-        return cond_v2(tf.shape(x)[0] > 9 if is_by_size else a, lambda: x + 1, lambda: otherwise(c, x))
+        return cond_v2(a, lambda: x + 1, lambda: otherwise(c, x))
 
-    graph = Traced(function, {"x": [None, 4]}, a=np.False_, c=np.True_, x=normal(3, 4))
-    assert ("CONDITION" in layer_kinds(WholeEngine(graph).check().network)) == is_conditional
+    return Traced(function, {"x": [rows, 4]}, a=np.False_, c=np.True_, x=normal(3, 4))
+
+
+def product(c, x):
+    return x @ np.eye(4, dtype=np.float32)[::-1]
+
+
+def lookup(c, x):
+    return product(c, tf.gather(x, tf.cast(x[0] > 0, tf.int32), axis=1))
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "rows", "is_conditional"),
+    [
+        (lambda c, x: 1 + x, 3, False),
+        (lambda c, x: x // 2, None, False),
+        (lambda c, x: cond_v2(c, lambda: -x, lambda: x * 2), None, False),
+        (lambda c, x: tf.nn.softmax(x[::-1]), 3, False),
+        (product, None, False),
+        (product, 3, True),
+        (lookup, 3, True),
+    ],
+    ids=["equal", "pointwise", "nested", "light", "heavy and dynamic", "heavy", "unsafe"],
+)
+def test_only_heavy_branches_of_known_sizes_get_a_conditional(otherwise, rows, is_conditional):
+    network = WholeEngine(branching(otherwise, rows)).check().network
+    assert ("CONDITION" in layer_kinds(network)) == is_conditional
+
+
+def test_a_branch_of_unknown_size_that_needs_a_conditional_gets_engines_inside():
+    _, report = convert(branching(lookup, None), min_segment_size=1)
+    assert "needs a conditional" in reasons(report)["StatelessIf"]
+    assert any(engine.graph and engine.plan_bytes for engine in report.engines)
 
 
 def test_a_loop_carries_a_boolean_as_an_integer():

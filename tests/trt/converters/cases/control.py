@@ -40,7 +40,8 @@ def two_branches(d, op):
 @cases("Case", "StatelessCase")
 def numbered_branches(d, op):
     x, index = d.tensor([d.size(), 3]), d.fed(np.int32(d.cycle([1], [0, 2], [-1], [7, 1])))
-    functions = [lambda y: y * 3, lambda y: -y, d.choice([lambda y: y + 1, tf.cumsum])][d.is_dynamic :]
+    weights = d.array([3, 3])
+    functions = [lambda y: y * 3, lambda y: -y, lambda y: y @ weights if d.number == 1 else y + 1]
     branches = _add_library(*(_traced(each, x) for each in functions))
     return raw(op, index, [x], [tf.float32], branches)
 
