@@ -217,17 +217,28 @@ class _Loop:
         # State builds up over the trips, so it stays in float32 whatever the precision.
         is_narrowed = x.is_floating and self.body.arguments[index].dtype in (DType.FLOAT32, DType.VARIANT)
         x = self.net.cast(x, np.float32) if is_narrowed else x
-        if x.dtype == np.bool_ and workarounds.BOOLEAN_VARIABLE.applies:
-            x = self.net.cast(x, np.int32)
-        is_computed = x.array is None and not self.net.held(x).is_network_input
-        if is_computed and x.rank and workarounds.RESHAPED_VARIABLE.applies:
-            x = self.net.copied(x, x.layout[0])
+        x = self._safe_start(x)
         # TensorRT moves a loop out of a branch or an outer loop unless it starts from a value of theirs.
         # There it runs although TensorFlow would not, perhaps for ever, or else it fails to build.
         for condition in self.net.path_conditions[-1:]:
             x = self.net.where(condition, x, 0)
         layer = self.net.named(loop.add_recurrence(self.net.held(x)))
         return layer, self.net.result(layer, x.layout)
+
+    def _safe_start(self, x: Operand) -> Operand:
+        """Changes no more than it must: with both measures on every variable, a decoder gave wrong tokens."""
+        net, dtype = self.net, x.dtype
+        is_nested = bool(net.path_conditions) or any(node.callees for node in self.body)
+        if dtype == np.bool_ and is_nested and workarounds.BOOLEAN_VARIABLE.applies:
+            dtype = np.dtype(np.int32)
+        if (
+            x.array is None
+            and x.rank
+            and net.held(x) in net.reshaped
+            and workarounds.RESHAPED_VARIABLE.applies
+        ):
+            x = net.copied(net.cast(x, np.int32) if x.dtype == np.bool_ else x, x.layout[0])
+        return x > 0 if dtype == np.bool_ and x.dtype != dtype else net.cast(x, dtype)
 
     def _restored(self, index: int, state: Operand) -> Operand:
         """A boolean again, if it is carried as an integer."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_RANK = 8
 _POINTWISE = frozenset({"activation", "cast", "elementwise", "unary"})
+_RESHAPING = frozenset({"gather", "gather_v2", "reduce", "shuffle"})
 
 
 class Layers:
@@ -38,6 +39,8 @@ class Layers:
         self.path_conditions: list[Operand] = []
         # The tensors that a convolution's kernel may write itself.
         self.convolved: set[Any] = set()
+        # The tensors that TensorRT may hold as a view of one with another rank.
+        self.reshaped: set[Any] = set()
 
     def add(self, kind: str, *arguments: Any, inputs: Any = None, **settings: Any) -> Any:
         """Call the network's `add_<kind>`, then give the layer `inputs` by index and set its attributes."""
@@ -49,6 +52,8 @@ class Layers:
         is_epilogue = kind in _POINTWISE and not self.convolved.isdisjoint(arguments[:2])
         if is_epilogue or kind in ("convolution_nd", "deconvolution_nd"):
             self.convolved.add(layer.get_output(0))
+        if kind in _RESHAPING:
+            self.reshaped.add(layer.get_output(0))
         return layer
 
     def named(self, layer: Any) -> Any:

@@ -87,15 +87,33 @@ def test_a_branch_of_unknown_size_that_needs_a_conditional_gets_engines_inside()
     assert any(engine.graph and engine.plan_bytes for engine in report.engines)
 
 
-def test_a_loop_carries_a_boolean_as_an_integer():
+def doubled(y, is_small, inner=lambda *variables: variables):
     def step(i, y, is_small):
-        return i + 1, y * 2, is_small & (y < 1)
+        return i + 1, *inner(y * 2, is_small & (y < 1))
 
-    graph = Traced(lambda x: while_loop(lambda i, *_: i < 3, step, [0, x, x > -1])[2], x=normal(8))
+    return while_loop(lambda i, *_: i < 3, step, [0, y, is_small])[1:]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_only_nested_loops_carry_a_boolean_as_an_integer(is_nested):
+    graph = Traced(lambda x: doubled(x, x > -1, *[doubled] * is_nested)[1], x=normal(8))
     definition = WholeEngine(graph).check().network.definition
     layers = map(definition.get_layer, range(definition.num_layers))
     carried = {layer.get_output(0).dtype.name for layer in layers if layer.type.name == "RECURRENCE"}
-    assert carried == {"INT32", "FLOAT"}
+    assert ("BOOL" in carried) != is_nested
+
+
+@pytest.mark.parametrize(
+    ("start", "copies"),
+    [
+        (lambda x: (x, x > -1), 0),
+        (lambda x: (x[:, 1], x[:, 0] > -1), 1),
+        (lambda x: (tf.reduce_sum(x, 1), tf.reshape(x[:, :1] > -1, [4])), 2),
+    ],
+)
+def test_only_a_reshaped_start_of_a_loop_is_copied(start, copies):
+    graph = Traced(lambda x: doubled(*start(x))[1], x=normal(4, 3))
+    assert layer_kinds(WholeEngine(graph).check().network).count("GATHER") == copies
 
 
 def test_branches_of_different_shapes_are_declined():
