@@ -66,6 +66,15 @@ def test_sizes_that_happen_to_add_up_to_a_fixed_one_are_no_bounds():
     assert not any(size for engine in find_engines(convert(graph)[0]) for x in engine.limits for size in x)
 
 
+def test_sides_that_were_tried_at_the_size_of_two_channels_are_no_bounds():
+    def model(a, b):
+        return tf.tanh(tf.nn.conv2d(a, normal(3, 3, 2, 2), 1, "SAME") + b) * 3
+
+    shapes = {"a": [2, None, None, None], "b": [2, None, None, 2]}
+    (engine,) = find_engines(convert(Traced(model, shapes, a=normal(2, 2, 3, 2), b=normal(2, 2, 3, 2)))[0])
+    assert engine.may_widen and is_within_limits(((2, 2, 3, 2),) * 2, engine.limits)
+
+
 def test_one_shape_serves_the_inputs_that_must_match():
     assert profiles(text(lambda n: 1.0), shapes={"ids": [(4, 64)]}) == all_of("4x64", kind="static")
 

@@ -189,7 +189,8 @@ class _Search:
         if (size := limits[unknown]) != usual[unknown]:
             return False
         groups = [unknown], [each for each in limits if limits[each] == size]
-        return size == 1 or all(
+        # A size of 1 broadcasts, so being accepted shows nothing.
+        return size <= 2 or all(
             self._try(usual | dict.fromkeys(x, size - 1)).failure is not None for x in groups
         )
 
