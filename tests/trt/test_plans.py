@@ -68,7 +68,7 @@ def test_sizes_that_happen_to_add_up_to_a_fixed_one_are_no_bounds():
 
 def test_sides_that_were_tried_at_the_size_of_two_channels_are_no_bounds():
     def model(a, b):
-        return tf.tanh(tf.nn.conv2d(a, normal(3, 3, 2, 2), 1, "SAME") + b) * 3
+        return tf.tanh(tf.nn.convolution(a, normal(3, 3, 2, 2), padding="SAME", dilations=2) + b)
 
     shapes = {"a": [2, None, None, None], "b": [2, None, None, 2]}
     (engine,) = find_engines(convert(Traced(model, shapes, a=normal(2, 2, 3, 2), b=normal(2, 2, 3, 2)))[0])
