@@ -20,7 +20,7 @@ GPU_CONTESTANTS = {
 }
 
 _SECTION = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_WITHOUT_CHART = ("segmentation",)
+_WITHOUT_CHART = ("inductor", "segmentation")
 _SHOWN_VERSIONS = ("python", "tensorflow", "tensorrt", "tensorrt-rtx", "tf2onnx")
 
 
@@ -118,6 +118,18 @@ def _gpu_latency(results: Results) -> list[str]:
             "over the bare replay of its CUDA graph (for each row, the median over alternating calls)."
         )
     return tables
+
+
+def _inductor(results: Results) -> list[str]:
+    pairs = {
+        row_name(row): [_at(row, each, "device", "median_ms") for each in ("inductor", "graphpass")]
+        for row in results["rows"]
+    }
+    lines = [
+        [name, *(_figure(ms, 3) for ms in pair), _ratio(*pair)] for name, pair in pairs.items() if all(pair)
+    ]
+    lines.append([f"geometric mean, {len(lines)} rows", "", "", _mean_ratio(pairs.values())])
+    return [_table(["Row", "PyTorch inductor, ms", "graphpass, ms", "ratio"], lines)]
 
 
 def _conversion(results: Results) -> list[str]:
@@ -235,6 +247,7 @@ def _segmentation(results: Results) -> list[str]:
 
 _SECTIONS: dict[str, Callable[[Results], list[str]]] = {
     "gpu_latency": _gpu_latency,
+    "inductor": _inductor,
     "conversion": _conversion,
     "cpu_latency": _cpu_latency,
     "optimizer_speed": _optimizer_speed,
