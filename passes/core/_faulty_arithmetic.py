@@ -6,7 +6,7 @@ from collections.abc import Callable
 from passes.core._barriers import separate
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Array, Node, Value
-from passes.ir.semantics import CASE, IF, SWITCH
+from passes.ir.semantics import CASE, ENTER, IF, SWITCH
 from passes.manager import Builder, Const, Op, Outcome, rule
 from passes.ops import traits
 
@@ -94,6 +94,13 @@ def block_widened_bias(build: Builder, biased: Node, bias: Array, added: Array) 
     return separate(build.node, biased.output) if bias.size == 1 < (added.shape or (1,))[-1] else None
 
 
+@rule(Op("Slice|StridedSlice", Op("Pack", ..., name="stack"), ...))
+def block_slicing_out_an_invariant(build: Builder, stack: Node) -> Outcome:
+    """Grappler reads the part itself. A loop then never ends, if that is a variable's next value."""
+    has_invariant = any(each.node.op in ENTER for each in stack.inputs)
+    return separate(build.node, stack.output) if has_invariant else None
+
+
 RULES = (
     block_doubling_after_switch,
     block_doubling_in_branch,
@@ -101,4 +108,5 @@ RULES = (
     block_monotonic_swap,
     block_constant_selection,
     block_widened_bias,
+    block_slicing_out_an_invariant,
 )

@@ -4,10 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+import tensorflow as tf
+
 import passes
 from tests.core.faulty_fusions import FAULTY, SOUND, normalized, traced
 from tests.core.rule_tables import fired_exactly, numbers, table
-from tests.graphs import Traced
+from tests.graphs import Traced, v1_control_flow
 
 PASSES = "remove-identities,block-faulty-fusions"
 
@@ -32,6 +36,19 @@ def test_a_layer_norm_gains_no_node_unless_its_rank_is_unknown():
         graph = Traced(lambda x: normalized(x, [2], [6]), {"x": shape}, x=numbers(2, 3, 6))
         result = graph.rewrite("default")
         assert (result.fired["block_normalization"], result.ops["Snapshot"]) == (1, barriers)
+
+
+@pytest.mark.parametrize("is_invariant", [True, False])
+def test_a_slice_of_a_stacked_invariant_keeps_waiting_for_its_loop(is_invariant):
+    def function(x, trips):
+        def step(i, y):
+            return i + 1, tf.stack([y, x if is_invariant else tf.tanh(y)], 1)[:, 1]
+
+        return tf.while_loop(lambda i, y: i < trips, step, [0, x * 2])[1]
+
+    with v1_control_flow():
+        graph = Traced(function, x=numbers(1, 3), trips=np.int32(2))
+    assert graph.rewrite("block-faulty-fusions").fired["block_slicing_out_an_invariant"] == is_invariant
 
 
 def test_results_are_kept_with_grappler_and_onednn_on():
