@@ -12,6 +12,7 @@ from passes.ir import GraphpassError
 tf = pytest.importorskip("tensorflow")
 
 from tests.graphs import Traced  # noqa: E402
+from tests.trt.network.test_workarounds import OF_A_FILL  # noqa: E402
 from tests.trt.test_checks import CASES, IDS, SHAPES, X, layer  # noqa: E402
 
 pytestmark = pytest.mark.gpu
@@ -34,6 +35,12 @@ def test_a_check_raises_and_leaves_the_engine_sound(name, gpu):
         with pytest.raises(GraphpassError, match="told you"):
             signature(place(bad))
     assert signature.needs_tensorflow is None and served.statistics.engine_calls >= 8
+
+
+@pytest.mark.parametrize("five", OF_A_FILL.values(), ids=OF_A_FILL)
+def test_arithmetic_on_a_fill_keeps_the_order_of_its_operands(five):
+    _, signature = serve(Traced(lambda x: x * five(x), {"x": [None, 4]}, x=X).load(), min_segment_size=1)
+    assert_allclose(signature(X)["out0"], 5 * X, rtol=1e-5)
 
 
 def test_a_host_loop_around_an_engine_and_a_list(gpu):

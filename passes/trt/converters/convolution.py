@@ -33,6 +33,9 @@ def depthwise(net: Net, node: Node, x: Operand, kernel: Operand, bias: Operand |
     grouped = net.reshape(
         kernel, [*window.kernel, 1, channels * kernel.static_size(-1, "the filter's shape")]
     )
+    # No sum can be taken for its bias past another convolution, and a bias of zeros costs it 5%.
+    if bias is None and node.output.has_one_use and node.output.users[0].op in ("Conv2D", BIASED["Conv2D"]):
+        bias = net.constant([], x.dtype)
     return convolve(net, window, _with_channels(net, window, x, channels), grouped, channels, bias)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from passes.trt.network.fused_reads import FusedReads
 from passes.trt.network.layers import Layers
 from passes.trt.network.operand import Layout, Operand, Size, Term, natural
 from passes.trt.network.registry import BYTES, Unsupported, require
+from passes.trt.network.uniform import UniformTensors
 
 _MAX_CONSTANT_IOTA = 4096
 _MAX_FOLDED = 2**20
@@ -46,6 +48,7 @@ class Net(Layers):
         # Whether TensorRT knows that the inputs' unknown sizes along each axis are equal.
         self.has_tied_sizes = False
         self._fused_reads = FusedReads()
+        self._uniform = UniformTensors()
 
     def add(self, kind: str, *arguments: Any, inputs: Any = None, **settings: Any) -> Any:
         if kind in _REDUCING and not self.is_trial and workarounds.TWO_READS.applies:
@@ -71,9 +74,8 @@ class Net(Layers):
                 x.casts[wanted] = Operand(self, wanted, x.shape, x.layout, None)
                 x.casts[wanted].casts[np.dtype(np.float32)] = self.cast(x, np.float32)
             else:
-                x.casts[wanted] = self.result(
-                    self.add("cast", self.held(x), tensorrt.dtype_of(wanted)), x.layout
-                )
+                result = self.result(self.add("cast", self.held(x), tensorrt.dtype_of(wanted)), x.layout)
+                x.casts[wanted] = self._uniform.note(result, x, lambda number: self.cast(number, wanted))
             x.casts[wanted].cast_from = x
         return x.casts[wanted]
 
@@ -83,13 +85,13 @@ class Net(Layers):
         if operation == "NEG" and not x.is_floating:
             # TensorRT documents this layer for floating-point types only.
             return 0 - x
-        return self.result(
-            self.add("unary", self.held(x), getattr(self.trt.UnaryOperation, operation)), x.layout
-        )
+        layer = self.add("unary", self.held(x), getattr(self.trt.UnaryOperation, operation))
+        return self._uniform.note(self.result(layer, x.layout), x, partial(self.unary, operation))
 
     def activation(self, kind: str, x: Operand, **alpha_and_beta: Any) -> Operand:
         layer = self.add("activation", self.held(x), getattr(self.trt.ActivationType, kind), **alpha_and_beta)
-        return self.result(layer, x.layout)
+        again = partial(self.activation, kind, **alpha_and_beta)
+        return self._uniform.note(self.result(layer, x.layout), x, again)
 
     def binary(self, operation: str, a: Term, b: Term) -> Operand:
         """Broadcasts as NumPy does."""
@@ -98,6 +100,8 @@ class Net(Layers):
             _require_quotient(*operands)
         if (known := self._folded(operation, operands)) is not None:
             return known
+        if (uniform := self._uniform.combined(operation, *operands)) is not None:
+            return uniform
         tensors, layout = self.aligned(operands)
         layer = self.add("elementwise", *tensors, getattr(self.trt.ElementWiseOperation, operation))
         return self.result(layer, layout)
@@ -254,7 +258,7 @@ class Net(Layers):
             layer.set_input(1, self.tensor(self.vector(sizes)))
         else:
             layer.reshape_dims = tuple(sizes)
-        return self.result(layer, layout)
+        return self._uniform.note(self.result(layer, layout), x)
 
     def concat(self, operands: Sequence[Operand], axis: int) -> Operand:
         require(len({x.rank for x in operands}) == 1, "the ranks differ")
@@ -291,8 +295,9 @@ class Net(Layers):
                 layer.set_input(index, self.tensor(self.vector(held)))
             else:
                 setattr(layer, name, tuple(held))
-        if mode == "FILL":
-            layer.set_input(4, self.tensor(self._typed(x, fill)[1]))
+        if mode != "FILL":
+            return self._uniform.note(self.result(layer, x.layout), x)
+        layer.set_input(4, self.tensor(self._typed(x, fill)[1]))
         return self.result(layer, x.layout)
 
     def _copied_if_convolved(self, x: Operand) -> Operand:

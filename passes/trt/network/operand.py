@@ -55,6 +55,10 @@ class Operand:
         return len(self.shape)
 
     @property
+    def is_single(self) -> bool:
+        return all(size == 1 for size in self.shape)
+
+    @property
     def is_floating(self) -> bool:
         return self.dtype.kind not in "iub"
 

@@ -46,6 +46,8 @@ TWO_READS = Fault(_RTX_1_4)
 SLIDING_VARIABLE = Fault(_RTX_1_4)
 # A loop variable that starts from a reshaped, indexed or reduced tensor is read in that one's former shape.
 RESHAPED_VARIABLE = Fault(_RTX_1_4)
+# A constant and a broadcast number change places when they are folded: 7 - fill(2) gives -5.
+SWAPPED_OPERANDS = Fault(_RTX_1_4)
 # With unknown sizes, a conditional may spoil other outputs, read outside its memory or fail to launch.
 DYNAMIC_CONDITIONAL = Fault(_RTX_1_4)
 # A transposed convolution that is 3-D, or whose stride exceeds its filter, is wrong or does not load.

@@ -116,6 +116,63 @@ def test_only_a_reshaped_start_of_a_loop_is_copied(start, copies):
     assert layer_kinds(WholeEngine(graph).check().network).count("GATHER") == copies
 
 
+def twos(x, dtype=tf.float32):
+    return tf.fill(tf.shape(x), tf.constant(2, dtype))
+
+
+OF_A_FILL = {
+    "difference": lambda x: 7 - twos(x),
+    "quotient": lambda x: 10 / twos(x),
+    "power": lambda x: 3 ** twos(x) - 4,
+    "negation": lambda x: 7 + -tf.abs(twos(x)),
+    "cast": lambda x: 7 - tf.cast(twos(x, tf.int32), tf.float32),
+    "integers": lambda x: tf.cast(5 - tf.cast(tf.zeros(tf.shape(x), tf.bool), tf.int32), tf.float32),
+    "tile": lambda x: 7 - tf.tile([[2.0]], tf.shape(x)),
+    "transposed": lambda x: 7 - tf.transpose(tf.fill([4, tf.shape(x)[0]], 2.0)),
+    "two shapes": lambda x: tf.fill([tf.shape(x)[0], 1], 7.0) - twos(x),
+}
+
+
+@pytest.mark.parametrize("five", OF_A_FILL.values(), ids=OF_A_FILL)
+def test_arithmetic_on_a_fill_is_done_on_its_number(five):
+    graph = Traced(lambda x: x * five(x), {"x": [None, 4]}, x=normal(3, 4))
+    definition = WholeEngine(graph).check().network.definition
+    sums = [
+        layer for at in range(definition.num_layers) if (layer := definition.get_layer(at)).num_inputs == 2
+    ]
+    wide = [x for x in sums if x.type.name == "ELEMENTWISE" and tuple(x.get_output(0).shape) == (-1, 4)]
+    assert len(wide) == 1
+
+
+def test_a_padded_number_is_no_fill():
+    def function(x):
+        return x * (7 - tf.pad([[2.0]], [[0, tf.shape(x)[0] - 1], [0, 3]]))
+
+    graph = Traced(function, {"x": [None, 4]}, x=np.ones((2, 4), np.float32))
+    assert graph.run()[0].tolist() == [[5, 7, 7, 7], [7] * 4]
+    WholeEngine(graph).check()
+
+
+def convolved(x, reader):
+    return reader(tf.nn.depthwise_conv2d(x, normal(3, 3, 2, 1), [1] * 4, "SAME"))
+
+
+@pytest.mark.parametrize(
+    ("reader", "biases"),
+    [(tf.nn.relu6, [2]), (lambda y: tf.nn.conv2d(y, normal(1, 1, 2, 3), 1, "SAME"), [0, 3])],
+)
+def test_a_depthwise_convolution_needs_no_bias_before_another(reader, biases):
+    definition = (
+        WholeEngine(Traced(lambda x: convolved(x, reader), x=normal(1, 4, 4, 2))).check().network.definition
+    )
+    layers = [
+        x for x in map(definition.get_layer, range(definition.num_layers)) if x.type.name == "CONVOLUTION"
+    ]
+    for layer in layers:
+        layer.__class__ = tensorrt.library().IConvolutionLayer
+    assert [layer.bias.size for layer in layers] == biases
+
+
 def test_branches_of_different_shapes_are_declined():
     graph = Traced(
         lambda c, x: cond_v2(c, lambda: x + normal(3), lambda: x + normal(4)), c=np.True_, x=normal(1)
