@@ -25,7 +25,6 @@ TESTED_APART = {
     "device": "needs a second device",
     "fold_in_tensorflow": "needs an op without a NumPy kernel",
     "block_lstm lstm_cell gru_cell cudnn_rnn pack_cudnn_weights unpack_cudnn_weights": "needs a fused RNN op",
-    "block_slicing_out_an_invariant": "needs one motif inside another",
     "separate_pointwise_convolutions": "needs kernels of megabytes",
 }
 

@@ -119,3 +119,27 @@ def computed_twice(draft: Draft, x: Operand) -> Operand:
 def broadcast_by_ones(draft: Draft, x: Operand) -> list[Operand]:
     """The product has the values of `x`, but not its shape."""
     return [x * tf.ones([draft.integer(1, 2), *[1] * x.shape.rank], x.dtype), x * draft.constant_for(x, 1)]
+
+
+def _term(draft: Draft, x: Operand, ops: list[str], depth: int) -> Operand:
+    if depth == 0 or draft.integer(0, 4) == 4:
+        number = tf.constant(draft.choice([0, 1, 1, 2, 4, -2]), x.dtype)
+        filled, masked = tf.fill(tf.shape(x), number), tf.cast(tf.fill(tf.shape(x), draft.chance()), x.dtype)
+        return draft.choice([x, draft.partner(x), number, number, filled, filled, masked])
+    op = draft.choice(ops)
+    count = 1 if op in ("Neg", "Abs") else 2
+    operands = [_term(draft, x, ops, depth - 1) for _ in range(count)]
+    if op in _COMPARISONS.split():
+        return tf.where(_apply(op, *operands), _term(draft, x, ops, 0), _term(draft, x, ops, 0))
+    return _apply(op, *operands)
+
+
+def _register_formula(ops: str, **traits: bool) -> None:
+    @motif(f"{ops} Fill", **traits)
+    def formula(draft: Draft, x: Operand) -> Operand:
+        """Numbers and filled tensors among the operands, for a compiler to fold and to rearrange."""
+        return _apply(draft.choice(["Mul", "AddV2"]), x, _term(draft, x, ops.split(), draft.integer(1, 3)))
+
+
+_register_formula("AddV2 Sub Sub Mul Neg Abs Maximum Minimum")
+_register_formula("Sub Neg Minimum Less GreaterEqual Equal", amplifies=True)

@@ -63,6 +63,17 @@ def _register_loop(ops: str, is_functional: bool) -> None:
         return [_shaped_like(y, x), other][: draft.integer(1, 2)]
 
 
+@motif("Enter Pack StridedSlice", nests=True)
+def loop_that_slices_a_stack(draft: Draft, x: Operand) -> Operand:
+    trips, other = _small_number(draft, 3), draft.partner(x)
+
+    def step(index: Operand, carried: Operand) -> tuple[Operand, Operand]:
+        return index + 1, tf.stack([-carried, other])[draft.integer(0, 1)]
+
+    with _control_flow(draft, is_functional=False):
+        return _shaped_like(tf.while_loop(lambda index, _: index < trips, step, (0, x))[1], x)
+
+
 _register_conditional("Switch Merge", is_functional=False)
 _register_conditional("If StatelessIf", is_functional=True)
 _register_loop("Enter Exit NextIteration LoopCond Switch Merge", is_functional=False)

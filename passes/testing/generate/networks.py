@@ -55,6 +55,14 @@ def deep_product(draft: Draft, x: Operand) -> Operand:
     return tf.tile(draft.placeholder([64, 8]) / 32, [1, 256]) @ draft.weights(2048, 1)
 
 
+@motif("Reshape MatMul BiasAdd", **LAYER)
+def projection_of_heads(draft: Draft, x: Operand) -> Operand:
+    heads = draft.placeholder([draft.choice([1, 2, None]), 3, 2, 2])
+    flat = tf.nn.bias_add(tf.reshape(heads, [-1, 4]) @ draft.weights(4, 5), draft.weights(5))
+    y = tf.reshape(flat, [-1, 3, 5])
+    return y + draft.partner(y)
+
+
 @motif("Conv2D", **LAYER)
 def deep_convolution(draft: Draft, x: Operand) -> Operand:
     return _convolved(draft, draft.placeholder([1, 2, 2, 128]) / 32, 3, 32)

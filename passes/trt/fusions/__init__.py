@@ -25,7 +25,7 @@ _ORDER = """
     softmax-shift batch-dense early-bias pad-convolution pad-conv1d pad-pool keep-axes gelu
     rescale-weights? stem pool-last merge-convolutions? concat-norm merge-pointwise
     merge-siblings mean-as-pool stride-earlier join-shortcut joint-heads slice-heads single-pixel
-    separate-pointwise split-convolution split-product bias
+    separate-pointwise late-bias split-convolution split-product bias
 """
 ORDER = tuple(f"engine-{name.rstrip('?')}" for name in _ORDER.split())
 

@@ -73,6 +73,29 @@ def bias_before_reshape(build: Builder, product: Node, shape: Value, bias: Array
     return build.op("Reshape", build.op("BiasAdd", product.output, build.constant(bias.reshape(-1))), shape)
 
 
+@register_pass("engine-late-bias")
+@rule(
+    Op(
+        "Reshape",
+        Op("BiasAdd", Op("MatMul", name="product"), "bias", single_use=True, data_format="NHWC"),
+        "shape",
+    )
+)
+def bias_after_reshape(build: Builder, product: Node, bias: Value, shape: Value) -> Outcome:
+    """A bias moves past the reshape that gives rows their batch axis back, to the sum that follows.
+
+    TensorRT then adds both within the next kernel, such as a layer norm's, and copies nothing.
+
+    Example: `Reshape(BiasAdd(x @ w, b)) + y` becomes `BiasAdd(Reshape(x @ w), b) + y`.
+    """
+    restored, users = static(build.node.output.shape), build.node.output.users
+    if not restored or len(restored) < 3 or restored[-1] != (product.output.shape or (None,))[-1]:
+        return None
+    if not any(user.op in traits.ADD for user in users):
+        return None
+    return build.op("BiasAdd", build.op("Reshape", product.output, shape), bias)
+
+
 def _projection(node: Node, x: Value) -> _Projection | None:
     """For a product of `x` with a constant matrix: its last node, the matrix and the bias."""
     if node.op not in traits.MATRIX_PRODUCT or any(node.attr(flag, False) for flag in _TRANSPOSES):

@@ -53,6 +53,36 @@ def test_dense_layers_match_tensorflow(restored):
     dense(restored)
 
 
+def residual(restored, batch=2, combine=tf.add):
+    def block(x, y):
+        flat = tf.nn.bias_add(tf.matmul(x, normal(4, 6)), normal(6))
+        return combine(tf.reshape(flat, [-1, *restored]), y)
+
+    shapes = {"x": [batch and 3 * batch, 4]}
+    return WholeEngine(
+        Traced(block, shapes, x=normal(6, 4), y=normal(*restored)), fusions="engine-late-bias"
+    ).check()
+
+
+def is_bias_late(engine):
+    (bias,) = engine.function.find("BiasAdd")
+    return bias.inputs[0].node.op == "Reshape"
+
+
+def test_a_bias_joins_the_sum_after_its_reshape():
+    assert is_bias_late(residual([3, 6]))
+
+
+def test_a_bias_stays_before_other_rows_other_ops_and_unknown_sizes():
+    others = residual([6, 3]), residual([3, 6], combine=tf.multiply), residual([3, 6], batch=None)
+    assert not any(map(is_bias_late, others))
+
+
+@given(st.sampled_from([[3, 6], [6, 3], [6], [1, 3, 6], [18]]), st.sampled_from([2, None]))
+def test_residual_products_match_tensorflow(restored, batch):
+    residual(restored, batch)
+
+
 def split_heads(shapes, batch=None, axis=2, fusions="engine-joint-heads"):
     def split(x):
         parts = tf.split(x, [shape[1] * shape[2] for shape in shapes] if axis == 2 else len(shapes), axis)
