@@ -10,7 +10,12 @@ import numpy as np
 from passes.ir import FunctionRef, Node, Value
 from passes.trt.converters.calls import callee
 from passes.trt.converters.lists import TensorList
-from passes.trt.converters.speculation import can_speculate, computes_every_side, select_any_shape
+from passes.trt.converters.speculation import (
+    can_speculate,
+    computes_every_side,
+    forbids_conditional,
+    select_any_shape,
+)
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand
@@ -30,8 +35,9 @@ def two_branches(net: Net, node: Node, condition: Operand, *operands: Operand) -
     ):
         is_true = truth(net, condition)
         return [select_any_shape(net, is_true, a, b) for a, b in zip(then(operands), otherwise(operands))]
-    choose = _compute_both if computes_every_side(node, condition, operands) else _choose
-    return _of_one_shape(node, condition, choose(net, truth(net, condition), then, otherwise, operands))
+    selects = computes_every_side(node, condition, operands)
+    results = _either(net, truth(net, condition), then, otherwise, operands, selects=selects)
+    return _of_one_shape(node, condition, results)
 
 
 @converter("Case", "StatelessCase")
@@ -39,10 +45,10 @@ def numbered_branches(net: Net, node: Node, index: Operand, *operands: Operand) 
     require(index.rank == 0, "the index is not a scalar")
     # The last branch also serves every index that is out of range.
     *numbered, rest = (_branch(net, node, reference) for reference in node.attr("branches"))
-    choose = _compute_both if computes_every_side(node, index, operands) else _choose
+    selects = computes_every_side(node, index, operands)
     for number, branch in reversed(list(enumerate(numbered))):
         is_chosen = net.equal(index, number) if index.array is None else net.constant(index.array == number)
-        rest = functools.partial(choose, net, is_chosen, branch, rest)
+        rest = functools.partial(_either, net, is_chosen, branch, rest, selects=selects)
     return _of_one_shape(node, index, rest(operands))
 
 
@@ -96,21 +102,20 @@ def _branch(net: Net, node: Node, reference: FunctionRef) -> Branch:
     return functools.partial(translate_function, net, callee(node, reference, node.inputs[1:]))
 
 
-def _compute_both(
-    net: Net, condition: Operand, then: Branch, otherwise: Branch, operands: Sequence[Operand]
+def _either(
+    net: Net, condition: Operand, then: Branch, otherwise: Branch, operands: Sequence[Operand], selects: bool
 ) -> list[Operand]:
     if condition.array is not None:
         return (then if condition.array else otherwise)(operands)
+    if not selects:
+        return _conditional(net, condition, then, otherwise, operands)
     return [_select(net, condition, *_alike(net, a, b)) for a, b in zip(then(operands), otherwise(operands))]
 
 
-def _choose(
+def _conditional(
     net: Net, condition: Operand, then: Branch, otherwise: Branch, operands: Sequence[Operand]
 ) -> list[Operand]:
-    if condition.array is not None:
-        return (then if condition.array else otherwise)(operands)
-    tensors = [x.stacked if isinstance(x, TensorList) else x for x in operands]
-    is_safe = not workarounds.forbids_conditional([x for x in tensors if x is not None])
+    is_safe = not forbids_conditional(operands)
     require(is_safe, "it needs a conditional, which TensorRT gets wrong with unknown sizes")
     conditional = net.network.definition.add_if_conditional()
     net.named(conditional.set_condition(net.tensor(condition)))

@@ -226,7 +226,6 @@ class _Loop:
         return layer, self.net.result(layer, x.layout)
 
     def _safe_start(self, x: Operand) -> Operand:
-        """Changes no more than it must, since TensorRT may miscompile the added layers too (docs/ops.md)."""
         net, dtype = self.net, x.dtype
         is_nested = bool(net.path_conditions) or any(node.callees for node in self.body)
         if dtype == np.bool_ and is_nested and workarounds.BOOLEAN_VARIABLE.applies:

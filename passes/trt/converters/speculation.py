@@ -11,6 +11,7 @@ import numpy as np
 from passes.ir import Node
 from passes.ir.semantics import ARG, CASE, CONTROL_RET, IF, RETVAL
 from passes.ops import traits
+from passes.trt.converters.lists import TensorList
 from passes.trt.network import workarounds
 from passes.trt.network.net import Net
 from passes.trt.network.operand import Operand, Size
@@ -47,12 +48,19 @@ def can_speculate(node: Node, condition: Operand) -> bool:
     return condition.is_size and _has_only(node, _MASK_OPS)
 
 
+def forbids_conditional(operands: Sequence[Operand]) -> bool:
+    """A branch can also make a tensor of unknown size from a size that it is given."""
+    tensors = [x.stacked if isinstance(x, TensorList) else x for x in operands]
+    is_dynamic = any(None in x.shape or (x.is_size and x.array is None) for x in tensors if x is not None)
+    return is_dynamic and workarounds.DYNAMIC_CONDITIONAL.applies
+
+
 def computes_every_side(node: Node, choice: Operand, operands: Sequence[Operand]) -> bool:
     """Where that costs less than a conditional, which waits for the host, or where one would be wrong."""
     if choice.is_size:  # It may be there to keep the sizes from an op that would fail.
         ops = _POINTWISE_OPS | _MASK_OPS
     else:
-        ops = _HARMLESS_OPS if workarounds.forbids_conditional(operands) else _LIGHT_OPS
+        ops = _HARMLESS_OPS if forbids_conditional(operands) else _LIGHT_OPS
     return _has_only(node, ops) and all(can_cross(value) for value in node.outputs)
 
 

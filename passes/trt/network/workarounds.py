@@ -81,12 +81,6 @@ CONSTANT_CONNECTIVE = Fault(_RTX_1_4)
 BOOLEAN_VARIABLE = Fault(_RTX_1_4)
 
 
-def forbids_conditional(operands: Sequence[Operand]) -> bool:
-    """A branch can also make a tensor of unknown size from a size that it is given."""
-    is_dynamic = any(None in x.shape or (x.is_size and x.array is None) for x in operands)
-    return is_dynamic and DYNAMIC_CONDITIONAL.applies
-
-
 def crosses_short_rows(x: Operand, axes: Sequence[int]) -> bool:
     """Whether reducing the axes risks SHORT_ROWS. Dynamic shapes, and pooling many channels, do not."""
     *outer, row = [axis for axis in x.layout if x.shape[axis] != 1] or [0]

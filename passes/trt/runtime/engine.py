@@ -33,8 +33,8 @@ class Engine:
         self.profiles = self._plan.profiles
         self._dtypes = [port.dtype for port in self.inputs]
         self._lock = threading.Lock()
-        self._static_pools: dict[Shapes, RunnerPool] = {}
-        self._range_pools: dict[int, RunnerPool] = {}
+        # A static profile's is found by its shapes, and a range's by its number.
+        self._pools: dict[Shapes | int, RunnerPool] = {}
 
     def __call__(self, *inputs: Any, on_device: bool | None = None) -> list[Any]:
         """The outputs, finished, for NumPy or device arrays in the order of `self.inputs`.
@@ -52,18 +52,16 @@ class Engine:
         """Starts the engine on the scope's stream, and does not wait."""
         self.check_dtypes(inputs)
         shapes = tuple([array.shape for array in inputs])
-        return (self._static_pools.get(shapes) or self._pool_for(scope, shapes)).enqueue(scope, inputs)
+        return (self._pools.get(shapes) or self._pool_for(scope, shapes)).enqueue(scope, inputs)
 
     def _pool_for(self, scope: StreamScope, shapes: Shapes) -> RunnerPool:
         profile = self.profile_for(shapes)
+        fixed = shapes if is_static(self.profiles[profile]) else None
+        key = profile if fixed is None else fixed
         with self._lock:
-            if is_static(self.profiles[profile]):
-                if shapes not in self._static_pools:
-                    self._static_pools[shapes] = self.new_pool(scope, profile, shapes)
-                return self._static_pools[shapes]
-            if profile not in self._range_pools:
-                self._range_pools[profile] = self.new_pool(scope, profile, None)
-            return self._range_pools[profile]
+            if key not in self._pools:
+                self._pools[key] = self.new_pool(scope, profile, fixed)
+            return self._pools[key]
 
     def new_pool(
         self, scope: StreamScope, profile: int, shapes: Shapes | None, specialized: bool = True

@@ -87,17 +87,16 @@ class EngineCache:
         self._services.monitor.count("engine_calls")
         return outputs
 
-    def specialized(self, inputs: Sequence[Any]) -> OnGpu | None:
+    def specialized(self, shapes: Shapes) -> OnGpu | None:
         """What may be called in place of `run`, if these shapes are specialized. Then `count` the call."""
-        shapes = tuple([array.shape for array in inputs])
         engine = self._specializer.engines.get(shapes) or self._routes.get(shapes)
         if engine is None or engine.is_wrong or engine.specialized_on_gpu is None:
             return None
         engine.last_used = next(self._clock)
         return engine.specialized_on_gpu
 
-    def count(self, inputs: Sequence[Any]) -> None:
-        self._specializer.count(tuple([array.shape for array in inputs]))
+    def count(self, shapes: Shapes) -> None:
+        self._specializer.count(shapes)
         self._services.monitor.count("engine_calls")
 
     def _withdraw(self, engine: Loaded) -> None:

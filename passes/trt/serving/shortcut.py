@@ -29,22 +29,23 @@ class Shortcut:
         arrays = [inputs[slot] for slot in self._inputs]
         if wanted is not None or not (self._is_engine_alone and _DEVICE_ARRAYS.issuperset(map(type, arrays))):
             return None
-        if (engine := self._cache.specialized(arrays)) is None:
+        shapes = tuple([array.shape for array in arrays])
+        if (engine := self._cache.specialized(shapes)) is None:
             return None
         with self._backend.scope() as scope:
             outputs = engine.enqueue(scope, [*map(scope.accept, arrays)])
-            self._cache.count(arrays)
+            self._cache.count(shapes)
         return [outputs[at] for at in self._outputs]
 
     def on_host(self, inputs: Sequence[Any], wanted: Sequence[int] | None) -> list[Any] | None:
         """The wanted results for NumPy arrays; None unless these are small, and their shapes specialized."""
         arrays = [inputs[slot] for slot in self._inputs]
         outputs = self._outputs if wanted is None else tuple([self._outputs[at] for at in wanted])
-        if (engine := self._cache.specialized(arrays)) is None or (
-            trip := engine.round_trip(outputs)
-        ) is None:
+        shapes = tuple([array.shape for array in arrays])
+        engine = self._cache.specialized(shapes)
+        if engine is None or (trip := engine.round_trip(outputs)) is None:
             return None
-        self._cache.count(arrays)
+        self._cache.count(shapes)
         return trip(arrays, None if self._checks is None else functools.partial(_check, self._checks, inputs))
 
 
