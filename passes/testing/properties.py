@@ -24,6 +24,7 @@ from passes.testing.backend import InterpreterBackend
 from passes.testing.case import GraphCase
 from passes.testing.generate.draft import tf
 from passes.testing.generate.recipe import Recipe
+from passes.trt.engines.shape_ranges import DEFAULT_BATCH
 from passes.verify.native import fetch
 from passes.verify.subject import Rejected, Result
 from passes.verify.tolerance import ENGINE_TOLERANCES, Tolerance, difference
@@ -130,11 +131,12 @@ def _compare(
 def check_through_engines(
     graph: GraphCase, precision: str, on_gpu: bool = False, fusions: str = "engine"
 ) -> Verdict:
-    """Converted for the first inputs' shapes and served, by the network interpreter or by a GPU."""
-    model, feeds = graph.load(), graph.feeds[0]
-    expected = fetch(graph.load(), feeds, graph.outputs)
-    if isinstance(expected, Rejected) or (
-        precision == "fp16" and _largest(graph, feeds) > _LARGEST_HALF / 16
+    """Converted with no shapes and served, by the network interpreter or by a GPU."""
+    model = graph.load()
+    original = functools.partial(_run, graph, graph.load(), None, key=lambda name: name.removesuffix(":0"))
+    expected = original(False)
+    if isinstance(expected[0], Rejected) or (
+        precision == "fp16" and max(_largest(graph, feeds) for feeds in graph.feeds) > _LARGEST_HALF / 16
     ):
         return Verdict()
     signature = model.signatures[DEFAULT_KEY]
@@ -143,29 +145,37 @@ def check_through_engines(
     if not report.engines:
         return verdict
     served = passes.trt.load(model, strict=True, backend=None if on_gpu else InterpreterBackend())
-    result: Result
-    try:
-        outputs = served.signatures[DEFAULT_KEY](
-            **{key: feeds[name] for key, name in signature.inputs.items()}
-        )
-        result = {name: as_array(outputs[key]) for key, name in signature.outputs.items()}
-    except (GraphpassError, tf.errors.OpError) as error:
-        result = Rejected(str(error)[:300])
+    call = served.signatures[DEFAULT_KEY]
+
+    def serve(feeds: Mapping[str, Array]) -> Result:
+        try:
+            outputs = call(**{key: feeds[name] for key, name in signature.inputs.items()})
+        except (GraphpassError, tf.errors.OpError) as error:
+            return Rejected(str(error)[:300])
+        return {name: as_array(outputs[key]) for key, name in signature.outputs.items()}
+
     verdict.engines = len(report.engines)
     tolerance = Tolerance(ENGINE_TOLERANCES[precision])
-    _judge(verdict, graph, [expected], [result], tolerance, epsilon=_ENGINE_EPSILON[precision])
+    _judge(
+        verdict, graph, expected, [*map(serve, graph.feeds)], tolerance, epsilon=_ENGINE_EPSILON[precision]
+    )
     # Only what is left to TensorFlow goes through Grappler, so nothing else is excused by its faults.
-    if verdict.mismatch and (
-        served.signatures[DEFAULT_KEY].needs_tensorflow or "failed in TensorFlow" in verdict.mismatch
+    has_tensorflow = call.needs_tensorflow or "failed in TensorFlow" in (verdict.mismatch or "")
+    if (
+        verdict.mismatch
+        and has_tensorflow
+        and _judge(Verdict(), graph, expected, original(True), None).mismatch
     ):
-        stock = _run(graph, graph.load(), None, True, lambda name: name.removesuffix(":0"))
-        if _judge(Verdict(), graph, [expected], stock, None).mismatch:
-            return Verdict(verdict.fired, was_wrong_before=True)
+        return Verdict(verdict.fired, was_wrong_before=True)
     return verdict
 
 
 def _engine_property(precision: str, on_gpu: bool) -> Property:
-    recipe = dataclasses.replace(_ORDINARY, dtypes=_ENGINE_DTYPES, smooth=precision == "fp16")
+    # A plan has other kernels for the usual size of its range than for the rest.
+    batches = 2, DEFAULT_BATCH[1]
+    recipe = dataclasses.replace(
+        _ORDINARY, dtypes=_ENGINE_DTYPES, smooth=precision == "fp16", batch_sizes=batches
+    )
     return Property(recipe, lambda graph: check_through_engines(graph, precision, on_gpu))
 
 

@@ -20,7 +20,6 @@ from passes.testing.generate.draft import MOTIFS, Draft, Motif, Operand, dims_of
 
 DTYPES = ("float32", "float32", "float32", "float64", "float16", "int32", "int64")
 
-_BATCH_SIZES = (2, 1)
 _INEXACT_OPS = traits.APPROXIMATE_ELEMENTWISE | {"Mean", "RealDiv"}
 
 
@@ -35,6 +34,8 @@ class Recipe:
     well_conditioned: bool = False
     # No steep ops at all, for a runtime in which no result is exact.
     smooth: bool = False
+    # Of the first two sets of inputs.
+    batch_sizes: tuple[int, int] = (2, 1)
 
     def from_seed(self, seed: int, max_motifs: int = 8) -> GraphCase:
         choices = random.Random(seed)
@@ -70,7 +71,7 @@ class Recipe:
         with tf.Graph().as_default():
             draft = Draft(seed, motifs, choices.choice(dtypes or ["float32"]), is_special)
             steps.insert(choices.randint(0, len(steps)), (0, required))
-            return _finished(draft, _grown(draft, seed, steps))
+            return _finished(draft, _grown(draft, seed, steps), self.batch_sizes)
 
     def _allows(self, motif: Motif) -> bool:
         # Grappler drops the copy of a reference variable, after which a later write shows through.
@@ -93,7 +94,7 @@ def _grown(draft: Draft, seed: int, steps: Sequence[tuple[int, Motif | None]]) -
     return outputs + ([draft.choice(results)] if draft.chance() else [])
 
 
-def _finished(draft: Draft, outputs: list[Operand]) -> GraphCase:
+def _finished(draft: Draft, outputs: list[Operand], batch_sizes: Sequence[int]) -> GraphCase:
     if draft.special_values:
         # This tells 0.0 from -0.0.
         outputs = [*outputs, *(1 / y for y in outputs if y.dtype.is_floating)]
@@ -101,7 +102,7 @@ def _finished(draft: Draft, outputs: list[Operand]) -> GraphCase:
         outputs = [tf.identity(y, f"output{index}") for index, y in enumerate(outputs)]
     feeds = [
         {x.name: draft.array([size or batch for size in dims_of(x)], x.dtype) for x in draft.placeholders}
-        for batch in (*_BATCH_SIZES, *[0] * draft.special_values)
+        for batch in (*batch_sizes, *[0] * draft.special_values)
     ]
     for x in draft.placeholders:
         if x.dtype.is_bool:

@@ -34,6 +34,6 @@ def gelu(net: Net, node: Node, x: Operand) -> Operand:
     if node.attr("approximate") or x.dtype != np.float16:
         return net.activation("GELU_TANH" if node.attr("approximate") else "GELU_ERF", x)
     # A GPU has an instruction for tanh, and none for erf.
-    square, half = net.binary("MIN", x * x, _SATURATED_SQUARE), x * 0.5
+    square = net.binary("MIN", x * x, _SATURATED_SQUARE)
     first, third, fifth = _GELU_COEFFICIENTS
-    return half + half * net.activation("TANH", x * ((square * fifth + third) * square + first))
+    return x * (net.activation("TANH", x * ((square * fifth + third) * square + first)) * 0.5 + 0.5)
