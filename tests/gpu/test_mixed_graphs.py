@@ -43,6 +43,20 @@ def test_arithmetic_on_a_fill_keeps_the_order_of_its_operands(five):
     assert_allclose(signature(X)["out0"], 5 * X, rtol=1e-5)
 
 
+def test_a_decoders_general_plan_is_right_whatever_batch_sizes_came_before(cases):
+    folder = cases / "models/hf_gpt2_generate"
+    model = passes.load(folder / "saved_model")
+    passes.trt.convert(model)
+    served = passes.trt.load(model, strict=True, specialize=False)
+    arrays = [np.load(folder / f"{name}.npy") for name in ("in0", "in1", "out0")]
+    # Its prompt has 8 tokens, so each step has as many rows as the prompt of an eighth of the batch.
+    for batch in (1, 8, 2, 16, 32, 4, 24, 3):
+        ids, mask, wanted = (np.resize(each, (batch, *each.shape[1:])) for each in arrays)
+        got = served.signatures["serving_default"](input_ids=ids, attention_mask=mask)["tokens"]
+        assert np.array_equal(got, wanted), batch
+    assert served.statistics.builds == 0
+
+
 def test_a_host_loop_around_an_engine_and_a_list(gpu):
     def function(x):
         return tf.map_fn(lambda row: tf.cumsum(layer(layer(row[None]))[0]), x)

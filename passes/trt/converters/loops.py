@@ -227,8 +227,7 @@ class _Loop:
 
     def _safe_start(self, x: Operand) -> Operand:
         net, dtype = self.net, x.dtype
-        is_nested = bool(net.path_conditions) or any(node.callees for node in self.body)
-        if dtype == np.bool_ and is_nested and workarounds.BOOLEAN_VARIABLE.applies:
+        if dtype == np.bool_ and workarounds.BOOLEAN_VARIABLE.applies:
             dtype = np.dtype(np.int32)
         if (
             x.array is None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from passes.ir import DType, Node
+from passes.ir.shape import Symbolic, product
 from passes.ops import traits
 from passes.trt.converters.attention import is_safe_with_one_row
 from passes.trt.network import workarounds
@@ -26,7 +27,8 @@ def _swapped(net: Net, x: Operand, wanted: bool) -> Operand:
 @converter("MatMul", arithmetic=Arithmetic.PRODUCT)
 def matmul(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     require(a.rank == b.rank == 2, "the operands are not matrices")
-    return net.matmul(_swapped(net, a, node.attr("transpose_a")), _swapped(net, b, node.attr("transpose_b")))
+    a, b = _swapped(net, a, node.attr("transpose_a")), _swapped(net, b, node.attr("transpose_b"))
+    return _product(net, node, a, b)
 
 
 @converter(*traits.BATCH_MATRIX_PRODUCT, arithmetic=Arithmetic.PRODUCT)
@@ -37,7 +39,23 @@ def batch_matmul(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
     if node.output.dtype is DType.INT32 and all(value.dtype in BYTES for value in node.inputs):
         return _product_of_bytes(net, node, a, b)
     require(len(types) == 1 and node.output.dtype in FLOATS, "its types are mixed or not floating")
+    return _product(net, node, a, b)
+
+
+def _product(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
+    if a.rank == b.rank == 2 and workarounds.TWIN_PRODUCTS.applies and _has_twin(net, node, b):
+        # With a batch axis it gets a kernel of another kind.
+        return net.squeeze(net.matmul(net.expand_dims(a, [0]), b), [0])
     return net.product(a, b, is_safe_with_one_row=is_safe_with_one_row(node))
+
+
+def _has_twin(net: Net, node: Node, b: Operand) -> bool:
+    """Whether an earlier product with such a matrix counts its rows by another formula: `8 * n`, not `n`."""
+    size = product(node.output.shape or ())
+    if not isinstance(size, Symbolic):
+        return False
+    formula = size.factor, len(size.unknowns)
+    return net.row_formulas.setdefault((b.dtype, b.shape), formula) != formula
 
 
 def _product_of_bytes(net: Net, node: Node, a: Operand, b: Operand) -> Operand:
@@ -98,11 +116,8 @@ def _contract(
     a, b = _arranged(net, a, left, batch + rows + summed), _arranged(net, b, right, batch + summed + columns)
     # Against a plain matrix, leading rows can stay as batch axes, which saves two reshapes.
     spare = max(len(rows) - 1, 0) if not batch else 0
-    y = net.product(
-        _as_matrices(net, a, len(batch) + spare, len(rows) - spare),
-        _as_matrices(net, b, len(batch), len(summed)),
-        is_safe_with_one_row=is_safe_with_one_row(node),
-    )
+    first = _as_matrices(net, a, len(batch) + spare, len(rows) - spare)
+    y = _product(net, node, first, _as_matrices(net, b, len(batch), len(summed)))
     if len(rows) - spare != 1 or len(columns) != 1:
         free = [*net.sizes(a)[len(batch) : len(batch + rows)], *net.sizes(b)[len(batch + summed) :]]
         y = net.reshape(y, [*net.sizes(y)[: len(batch)], *free])

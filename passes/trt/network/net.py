@@ -47,6 +47,8 @@ class Net(Layers):
         self.float_type: np.dtype[Any] = np.dtype(np.float32)
         # Whether TensorRT knows that the inputs' unknown sizes along each axis are equal.
         self.has_tied_sizes = False
+        # For TWIN_PRODUCTS: by type and shape of matrix, how the first product with one counts its rows.
+        self.row_formulas: dict[object, tuple[int, int]] = {}
         self._fused_reads = FusedReads()
         self._uniform = UniformTensors()
 

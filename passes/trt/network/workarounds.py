@@ -48,6 +48,9 @@ SLIDING_VARIABLE = Fault(_RTX_1_4)
 RESHAPED_VARIABLE = Fault(_RTX_1_4)
 # A constant and a broadcast number change places when they are folded: 7 - fill(2) gives -5.
 SWAPPED_OPERANDS = Fault(_RTX_1_4)
+# Two like products whose rows follow from the inputs' sizes in different ways share what they set up for each
+# size. One is wrong, or fails to launch, when it has as many rows as the other had in an earlier call.
+TWIN_PRODUCTS = Fault(_RTX_1_4)
 # With unknown sizes, a conditional may spoil other outputs, read outside its memory or fail to launch.
 DYNAMIC_CONDITIONAL = Fault(_RTX_1_4)
 # A transposed convolution that is 3-D, or whose stride exceeds its filter, is wrong or does not load.
@@ -77,7 +80,7 @@ CAST_IN_LOOP = Fault(_RTX_1_4)
 PRODUCT_TO_INTEGER = Fault(_RTX_1_4)
 # A loop with `x & False` or `x | True`, as in the beam search of transformers, does not build.
 CONSTANT_CONNECTIVE = Fault(_RTX_1_4)
-# Nested loops that carry a boolean may not load.
+# A loop that carries a boolean may not load.
 BOOLEAN_VARIABLE = Fault(_RTX_1_4)
 
 

@@ -95,12 +95,12 @@ def doubled(y, is_small, inner=lambda *variables: variables):
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_only_nested_loops_carry_a_boolean_as_an_integer(is_nested):
+def test_a_loop_carries_a_boolean_as_an_integer(is_nested):
     graph = Traced(lambda x: doubled(x, x > -1, *[doubled] * is_nested)[1], x=normal(8))
     definition = WholeEngine(graph).check().network.definition
     layers = map(definition.get_layer, range(definition.num_layers))
     carried = {layer.get_output(0).dtype.name for layer in layers if layer.type.name == "RECURRENCE"}
-    assert ("BOOL" in carried) != is_nested
+    assert "INT32" in carried and "BOOL" not in carried
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,33 @@ def test_only_nested_loops_carry_a_boolean_as_an_integer(is_nested):
 def test_only_a_reshaped_start_of_a_loop_is_copied(start, copies):
     graph = Traced(lambda x: doubled(*start(x))[1], x=normal(4, 3))
     assert layer_kinds(WholeEngine(graph).check().network).count("GATHER") == copies
+
+
+def hidden(x, width=16):
+    return tf.tanh(x @ normal(x.shape[-1], width))
+
+
+@pytest.mark.parametrize(
+    ("second", "batch", "ranks"),
+    [
+        (lambda x: hidden(x[:, 0]), None, [2, 3]),
+        (lambda x: tf.einsum("nk,kw->nw", x[:, 0], normal(4, 16, seed=1)), None, [2, 3]),
+        (lambda x: hidden(x[:, 0]), 2, [2, 2]),
+        (lambda x: hidden(x[:, 0], width=8), None, [2, 2]),
+        (lambda x: hidden(tf.reshape(tf.exp(x), [-1, 4])), None, [2, 2]),
+    ],
+    ids=["fewer rows", "einsum", "static", "another width", "as many rows"],
+)
+def test_of_two_like_products_with_unlike_rows_one_gets_a_batch_axis(second, batch, ranks):
+    def function(x):
+        return hidden(tf.reshape(x, [-1, 4])), second(x)
+
+    definition = (
+        WholeEngine(Traced(function, {"x": [batch, 8, 4]}, x=normal(2, 8, 4))).check().network.definition
+    )
+    layers = map(definition.get_layer, range(definition.num_layers))
+    products = [layer.get_output(0) for layer in layers if layer.type.name == "MATRIX_MULTIPLY"]
+    assert sorted(len(each.shape) for each in products) == ranks
 
 
 def twos(x, dtype=tf.float32):
