@@ -1,12 +1,12 @@
-"""The rules of `block-faulty-fusions` for Grappler's arithmetic optimizer and constant folder."""
+"""The rules of `block-faulty-fusions` for Grappler's arithmetic optimizer, constant folder and shapes."""
 
 import itertools
 from collections.abc import Callable
 
-from passes.core._barriers import separate
+from passes.core._barriers import hide_shape, separate
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Array, Node, Value
-from passes.ir.semantics import CASE, ENTER, IF, SWITCH
+from passes.ir.semantics import BARRIER, CASE, ENTER, IF, SWITCH
 from passes.manager import Builder, Const, Op, Outcome, rule
 from passes.ops import traits
 
@@ -101,6 +101,23 @@ def block_slicing_out_an_invariant(build: Builder, stack: Node) -> Outcome:
     return separate(build.node, stack.output) if has_invariant else None
 
 
+@rule(Op("BatchToSpaceND|SpaceToBatchND", "_", Const("block"), "margins"))
+def block_equated_sides(build: Builder, block: Array, margins: Value) -> Outcome:
+    """With computed margins, TensorFlow infers that height and width are one size.
+
+    That goes wrong once it learns either, which takes a tensor with only some of them known.
+    """
+    node = build.node
+    exempt = ("Shape", *(traits.CONVOLUTION if node.op == "SpaceToBatchND" else ()))
+    readers = [each for each in node.output.users if each.op not in exempt and BARRIER not in each.attrs]
+    if margins.constant is not None or block.size < 2 or not readers:
+        return None
+    shapes = (value.shape or () for each in node.graph for value in each.outputs)
+    sides = (shape[1 : 1 + block.size] for shape in shapes if len(shape) > 1 + block.size)
+    is_at_risk = any(len({isinstance(size, int) for size in each}) > 1 for each in sides)
+    return hide_shape(node.output, readers) if is_at_risk else None
+
+
 RULES = (
     block_doubling_after_switch,
     block_doubling_in_branch,
@@ -109,4 +126,5 @@ RULES = (
     block_constant_selection,
     block_widened_bias,
     block_slicing_out_an_invariant,
+    block_equated_sides,
 )

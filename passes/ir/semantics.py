@@ -34,7 +34,7 @@ _NEVER_PURE = _BOUNDARY | CONTROL_FLOW
 INERT = PLACEHOLDER | {"Const", "NoOp", ARG}
 # These overwrite the buffer of their first input, which therefore must not gain other readers.
 IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
-# Marks a Snapshot that keeps TensorFlow from fusing its neighbours. Grappler would remove an Identity.
+# Marks a Snapshot or Reshape that only hides a pattern from Grappler, which would remove an Identity.
 BARRIER = "_fusion_barrier"
 # With this shared name, TensorFlow makes a new resource each time the node runs, and frees it after use.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"

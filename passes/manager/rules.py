@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from passes.ir import Graph, GraphpassError, Model, Node, Value, is_pure
 from passes.ir.buffers import overwriter
-from passes.ir.semantics import is_protected
+from passes.ir.semantics import BARRIER, is_protected
 from passes.manager.builder import Builder
 from passes.manager.context import Context
 from passes.manager.patterns import Const, Either, Op
@@ -104,6 +104,8 @@ def _rewrite(graph: Graph, rules_for: Callable[[str], list[Rule]], context: Cont
         if node.is_stale and infer_node(node):
             revisit(node.successors)
         if not (candidates := rules_for(node.op)) or (not is_pure(node) if pure_only else is_protected(node)):
+            continue
+        if node.op == "Reshape" and BARRIER in node.attrs:  # It looks needless, and is there for Grappler.
             continue
         name = node.name
         for candidate in candidates:

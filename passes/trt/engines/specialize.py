@@ -1,6 +1,7 @@
 """Preparing a private copy of a segment for one profile. Only engines see what happens here."""
 
 from passes.ir import Function, Model, ShapeAttr
+from passes.ir.semantics import BARRIER
 from passes.manager import Context, Pipeline
 from passes.ops import infer_shapes
 from passes.trt.engines.settings import KERNEL_FUSION, EngineSettings, Profile
@@ -53,7 +54,9 @@ def _copy_function(original: Function, model: Model, shapes: list[ShapeAttr | No
         value: copy.add_argument(value.dtype, shape, value.node.name)
         for value, shape in zip(original.arguments, shapes)
     }
-    for node in copy.copy_nodes(original.body, known).values():
+    nodes = copy.copy_nodes(original.body, known).values()
+    barriers = [node for node in nodes if node.op == "Reshape" and BARRIER in node.attrs]
+    for node in nodes:
         # Nothing in an engine has effects, and hints for TensorFlow would only hold back inlining.
         for source in list(node.control_inputs):
             node.remove_control_input(source)
@@ -61,3 +64,5 @@ def _copy_function(original: Function, model: Model, shapes: list[ShapeAttr | No
             node.remove_attr(key)
     for value in original.results:
         copy.add_result(known[value])
+    for node in barriers:
+        copy.replace(node, node.inputs[0])
