@@ -30,10 +30,19 @@ def with_tables(page: str, results: Mapping[str, Results]) -> str:
         if suite not in results:
             return f"{match[1]}No results are recorded.\n{match[3]}"
         chart = [] if suite in _WITHOUT_CHART else [f"![A chart of the table below](charts/{suite}.svg)"]
-        parts = [*chart, *_SECTIONS[suite](results[suite]), _machine(results[suite])]
+        recorded = results[suite]
+        if suite == "inductor":
+            recorded = _beside_graphpass(recorded, results["gpu_latency"])
+        parts = [*chart, *_SECTIONS[suite](recorded), _machine(recorded)]
         return match[1] + "\n\n".join(parts) + f"\n{match[3]}"
 
     return _SECTION.sub(section, page)
+
+
+def _beside_graphpass(peer: Results, latest: Results) -> Results:
+    """A peer's times do not depend on graphpass, so its slow run need not be repeated with each of ours."""
+    ours = {row_name(row): row["graphpass"] for row in latest["rows"]}
+    return {**peer, "rows": [row | {"graphpass": ours.get(row_name(row), {})} for row in peer["rows"]]}
 
 
 def onnx_route(row: Results) -> dict[str, float]:
