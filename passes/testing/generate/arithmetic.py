@@ -66,10 +66,12 @@ def power(draft: Draft, x: Operand) -> Operand:
 
 @motif("AddN")
 def sum_of_several(draft: Draft, x: Operand) -> Operand:
-    # TensorFlow starts from whichever operand's buffer it can reuse, so with three terms in float16
-    # the same graph overflows or not, depending on what else is fetched.
-    count = draft.integer(0, 1 if x.dtype == tf.float16 else 2)
-    others = [draft.choice([draft.partner, tf.zeros_like])(x) for _ in range(count)]
+    others = [draft.choice([draft.partner, tf.zeros_like])(x) for _ in range(draft.integer(0, 2))]
+    if len(others) == 2 and x.dtype.is_floating:
+        # TensorFlow starts from whichever operand's buffer it can reuse, so the same graph rounds or
+        # overflows differently, depending on what else is fetched. A constant's buffer is never reused.
+        is_static = x.shape.is_fully_defined()
+        others[1] = tf.constant(draft.array(x.shape, x.dtype)) if is_static else tf.zeros_like(x)
     return tf.raw_ops.AddN(inputs=[x, *others])
 
 
