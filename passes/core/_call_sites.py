@@ -11,15 +11,10 @@ from passes.ir.guards import guard_of
 from passes.ir.library import (
     function_in,
     functions_known_outside,
-    is_lowered,
     is_marked,
-    must_run,
-    nodes_that_must_run,
-    skips_an_effect,
 )
 from passes.ir.replace import hand_over
 from passes.ir.semantics import CALL, CASE, IF, WHILE, is_protected
-from passes.ir.traversal import ancestors
 
 # These hints count inputs or outputs, and TensorFlow manages without them.
 _POSITIONAL_HINTS = ("_output_shapes", "_read_only_resource_inputs", "_num_original_outputs")
@@ -103,35 +98,6 @@ def private_call_sites(model: Model) -> list[CallSites]:
         if all(_is_like(node, nodes[0], functions) for node in nodes):
             found[name] = CallSites(nodes, functions)
     return list(found.values())
-
-
-def may_prune_an_effect(node: Node, unread: Collection[int]) -> bool:
-    """Whether an effect runs only for these arguments of a branch or loop, which its functions do not read.
-
-    TensorFlow prunes that effect if it lowers the node, and runs it if not, so only this node does the same.
-    """
-    if not is_lowered(node):
-        return False
-    positions = {position + first_argument(node) for position in unread}
-    needed = {value.node for position, value in enumerate(node.inputs) if position not in positions}
-    needed.update(node.control_inputs)
-    pruned, pending = {node}, [node.inputs[position].node for position in positions]
-    for source in pending:
-        if source in needed or source in pruned or source.is_pinned or not guard_of(source).effects:
-            continue
-        if pruned.issuperset(source.successors):
-            if must_run(source):
-                return True
-            pruned.add(source)
-            pending += source.predecessors
-    return False
-
-
-def call_would_add_an_effect(node: Node, branch: Function) -> bool:
-    """Whether a plain call of the branch would run an effect that TensorFlow prunes from the If or Case."""
-    needed = ancestors([*branch.result_nodes, *nodes_that_must_run(branch)])
-    unread = [position for position, each in enumerate(branch.argument_nodes) if each not in needed]
-    return skips_an_effect(node, branch) or may_prune_an_effect(node, unread)
 
 
 def _is_like(node: Node, first: Node, functions: list[Function]) -> bool:

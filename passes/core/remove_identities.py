@@ -2,7 +2,6 @@
 
 from passes.ir import Model, Node, is_pure
 from passes.ir.guards import guard_of
-from passes.ir.library import is_lowered
 from passes.ir.replace import hand_over, needs_anchor
 from passes.ir.semantics import (
     BARRIER,
@@ -12,6 +11,7 @@ from passes.ir.semantics import (
     PLACEHOLDER,
     RETVAL,
     is_known_by_name,
+    is_lowered,
     is_protected,
 )
 from passes.manager import Context, register_pass
@@ -106,6 +106,9 @@ def _give_name_to_producer(node: Node) -> bool:
     if value.index or producer.is_pinned or producer.op in _KEEPS_ITS_NAME or is_known_by_name(producer):
         return False
     if node.control_users and needs_anchor(producer):
+        return False
+    # Fetched under its own name, a lowered node computes all of its results, and what they wait for.
+    if is_lowered(producer) and len(producer.outputs) > 1:
         return False
     if node.control_inputs and not (is_pure(producer) and len(producer.successors) == 1):
         return False

@@ -1,10 +1,13 @@
 """Take the one way that a constant condition leaves."""
 
-from passes.core._call_sites import arguments_of, call_would_add_an_effect, functions_run_by
+import functools
+
+from passes.core._call_sites import arguments_of, functions_run_by
 from passes.core._dead_branches import remove_dead_branches
 from passes.core._loops import enters_body
 from passes.ir import FunctionRef, Model, Node, has_effects
-from passes.ir.semantics import CASE, IF, WHILE, function_has_effects, is_protected
+from passes.ir.pruning import pruned_effects
+from passes.ir.semantics import CASE, IF, WHILE, function_has_effects, is_lowered, is_protected
 from passes.manager import Context, register_pass
 
 
@@ -14,10 +17,12 @@ def simplify_branches(model: Model, context: Context) -> None:
 
     The dead side of a Switch goes, and its Merge becomes an Identity; it stays if it is fetched, or if
     an op with effects runs only for its sake. An If or Case becomes a call of the branch taken, for
-    `inline` to open. A While whose condition is false from the start gives back its inputs.
+    `inline` to open. A While whose condition is false from the start gives back its inputs. They all
+    stay in a model where TensorFlow skips an effect that only an unread result or operand of one waits for.
 
     Example: with `is_training` a constant false, only the inference side of each batch norm is left.
     """
+    skips_effects = functools.cache(lambda: bool(pruned_effects(model)))
     for graph in model.graphs:
         nodes = graph.find("Switch", "RefSwitch", *IF, *CASE, *WHILE)
         if switches := [node for node in nodes if node.op.endswith("Switch")]:
@@ -25,15 +30,18 @@ def simplify_branches(model: Model, context: Context) -> None:
         for node in nodes:
             if node.is_removed or is_protected(node) or functions_run_by(node) is None:
                 continue
-            if node.op in WHILE:
-                _skip_loop(node, context)
-            elif (branch := _branch_taken(node)) is None:
+            branch = None if node.op in WHILE else _branch_taken(node)
+            if branch is None and not _is_never_entered(node):
                 continue
-            elif call_would_add_an_effect(node, model.functions[branch.name]):
-                context.declined("constant_condition", "a call would run an effect that the branch skips")
+            name = "loop_never_entered" if branch is None else "constant_condition"
+            if is_lowered(node) and skips_effects():
+                context.declined(name, "it could run an effect that TensorFlow skips")
+                continue
+            if branch is None:
+                graph.rewrite(node, "IdentityN", list(node.inputs))
             else:
                 _call(node, branch)
-                context.fired("constant_condition", node.name)
+            context.fired(name, node.name)
 
 
 def _branch_taken(node: Node) -> FunctionRef | None:
@@ -56,10 +64,7 @@ def _call(node: Node, branch: FunctionRef) -> None:
     node.graph.rewrite(node, op, arguments, {"f": branch, "Tout": [value.dtype for value in node.outputs]})
 
 
-def _skip_loop(loop: Node, context: Context) -> None:
-    graph = loop.graph
-    if not loop.inputs or function_has_effects(graph.model, loop.attrs["cond"].name):
-        return
-    if enters_body(loop) is False:
-        graph.rewrite(loop, "IdentityN", list(loop.inputs))
-        context.fired("loop_never_entered", loop.name)
+def _is_never_entered(node: Node) -> bool:
+    if node.op not in WHILE or not node.inputs:
+        return False
+    return not function_has_effects(node.graph.model, node.attrs["cond"].name) and enters_body(node) is False

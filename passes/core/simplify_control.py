@@ -5,7 +5,16 @@ from collections.abc import Iterable
 from passes.ir import Function, Graph, Model, Node, is_pure
 from passes.ir.guards import guard_of, refresh_guards
 from passes.ir.node import FED
-from passes.ir.semantics import CONTROL_FLOW, CONTROL_RET, INERT, MERGE, PLACEHOLDER, SWITCH, is_protected
+from passes.ir.semantics import (
+    CONTROL_FLOW,
+    CONTROL_RET,
+    INERT,
+    MERGE,
+    PLACEHOLDER,
+    SWITCH,
+    edge_may_keep_an_effect,
+    is_protected,
+)
 from passes.manager import Context, register_pass
 
 # Each node remembers this many of the latest sources of control edges, which keeps the pass linear.
@@ -133,7 +142,7 @@ def _drop_implied_edges(graph: Graph, context: Context) -> None:
             if bits & ancestry.bit(source) and is_pure(source) and not guard_of(source).effects
         ]
     for node, source in dict.fromkeys(implied):
-        if source in node.control_inputs:
+        if source in node.control_inputs and not edge_may_keep_an_effect(source):
             _drop(node, source, "implied_edge", context)
 
 

@@ -5,16 +5,16 @@ built without `tf.function` has no other edge to the effect, so a rewrite must k
 """
 
 import functools
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 from passes.ir.calls import called_functions, first_argument, is_loop_body
-from passes.ir.function import Function
 from passes.ir.graph import Graph
 from passes.ir.guards import forget_guards, guard_of
-from passes.ir.library import is_lowered, must_run, used_functions
+from passes.ir.library import used_functions
 from passes.ir.model import Model
 from passes.ir.node import Node, Value
-from passes.ir.semantics import ARG, RETVAL, WHILE
+from passes.ir.pruning import is_effect_or_check, left_by_pruning, roots_of
+from passes.ir.semantics import is_lowered
 from passes.ir.traversal import descendants, reachable
 
 
@@ -31,11 +31,8 @@ def mark_awaited_arguments(model: Model) -> None:
             for node in callers:
                 operands = node.inputs[first_argument(node) :]
                 if positions := {at for at, value in enumerate(operands) if value.node in exposed}:
+                    model._has_exposed_effects = True
                     _mark(node, positions, needed())
-
-
-def _roots(graph: Graph) -> list[Node]:
-    return [node for node in graph if node.is_pinned or node.op == RETVAL]
 
 
 def _besides_operands(node: Node) -> list[Node]:
@@ -46,47 +43,11 @@ def _besides_operands(node: Node) -> list[Node]:
 
 def _after_exposed_effects(graph: Graph) -> dict[Node, None]:
     """The effects that the outputs reach only through operands of lowered nodes, and what follows them."""
-    effects = [node for node in graph if must_run(node) or node.op == "EnsureShape"]
+    effects = [node for node in graph if is_effect_or_check(node)]
     if not (effects or graph._awaited):
         return {}
-    certain = reachable(_roots(graph), _besides_operands)
+    certain = reachable(roots_of(graph), _besides_operands)
     return descendants([*graph._awaited, *(node for node in effects if node not in certain)])
-
-
-def left_by_pruning(model: Model) -> Container[Node | Value]:
-    """What TensorFlow still runs, in any graph, once it has lowered the branches and loops."""
-    callers = model.callers()
-
-    def needs(each: Node | Value) -> Iterator[Node | Value]:
-        if isinstance(each, Value):
-            yield each.node
-            if is_lowered(each.node):
-                functions = called_functions(each.node)
-                yield from (result for one in functions for result in one.result_nodes[each.index :][:1])
-                if each.node.op in WHILE:
-                    yield from (one.argument_nodes[each.index] for one in functions)
-        elif each.op == ARG and isinstance(function := each.graph, Function):
-            position = function.argument_nodes.index(each)
-            for node in filter(called_functions, callers.get(function.name, ())):
-                yield node.inputs[first_argument(node) + position]
-                if node.op in WHILE:
-                    yield node.outputs[position]
-        elif is_lowered(each) and (functions := called_functions(each)):
-            yield from each.inputs[: first_argument(each)]
-            yield from each.control_inputs
-            for one in functions:
-                is_condition = each.op in WHILE and not is_loop_body(each, one)
-                yield from _roots(one) if is_condition else [one.control_ret]
-        else:
-            yield from each.inputs
-            yield from each.control_inputs
-            for name in each.callees:
-                yield from _roots(model.functions[name]) if name in model.functions else ()
-
-    graphs = [model.graph, *(model.functions[name] for name in model.endpoints if name in model.functions)]
-    roots: list[Node | Value] = [node for graph in graphs for node in _roots(graph)]
-    roots += [value for node in _roots(model.graph) for value in node.outputs]
-    return reachable(roots, needs)
 
 
 def _mark(node: Node, positions: set[int], needed: Container[Node | Value]) -> None:

@@ -8,7 +8,6 @@ from passes.ir.graph import Graph
 from passes.ir.model import Model
 from passes.ir.node import Node
 from passes.ir.semantics import ARG, CALL, CONTROL_RET, RETVAL, has_effects, is_known_by_name, is_protected
-from passes.ir.traversal import ancestors
 
 # Functions that share this attribute's value are versions of one another, chosen by device at run time.
 IMPLEMENTS = "api_implements"
@@ -61,19 +60,6 @@ def must_run(node: Node) -> bool:
 def nodes_that_must_run(function: Function) -> list[Node]:
     """The control outputs, and the nodes with effects, which TensorFlow runs although nothing reads them."""
     return list(dict.fromkeys([*function.control_ret.control_inputs, *filter(must_run, function)]))
-
-
-def is_lowered(node: Node) -> bool:
-    """Whether TensorFlow turns this branch or loop into Switch and Merge before it runs."""
-    return bool(node.attrs.get("_lower_using_switch_merge"))
-
-
-def skips_an_effect(node: Node, function: Function) -> bool:
-    """From a lowered branch or loop, TensorFlow prunes an effect that nothing waits for."""
-    if not is_lowered(node):
-        return False
-    awaited = ancestors([*function.result_nodes, function.control_ret])
-    return any(each not in awaited for each in nodes_that_must_run(function))
 
 
 def functions_named_in(graph: Graph) -> list[str]:

@@ -77,6 +77,8 @@ class Model:
         self.analyses: dict[str, tuple[int, Any]] = {}
         # While set, it sees each `Graph.replace` first, and may raise or refuse.
         self.vet_replacement: Callable[[Node, Sequence[Value | None]], bool] | None = None
+        # Whether an effect is reached only through an operand of a lowered branch or loop.
+        self._has_exposed_effects = False
         self._library_edits = 0
 
     def __str__(self) -> str:

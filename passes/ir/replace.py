@@ -17,6 +17,7 @@ from passes.ir.semantics import (
     INERT,
     PLACEHOLDER,
     SWITCH,
+    edge_may_keep_an_effect,
     has_effects_behind_results,
     is_known_by_name,
     is_protected,
@@ -34,10 +35,13 @@ Dependency = Value | Node
 
 
 def needs_anchor(node: Node) -> bool:
-    """Whether a control edge from the node says less than reading its output does.
+    """Whether a control edge from the node says something else than reading its output does.
 
-    The output may be dead, or fed, or wait for an effect that the control edge does not wait for.
+    The output may be dead, or fed, or wait for an effect that the control edge does not wait for. The edge
+    from a lowered loop also waits for the variables that TensorFlow would prune.
     """
+    if edge_may_keep_an_effect(node):
+        return True
     return node.op in SWITCH or node.op in _MAY_BE_FED or has_effects_behind_results(node)
 
 
@@ -265,7 +269,8 @@ def _implied_by(value: Value) -> set[Dependency]:
         implied.add(dependency)
         if dependency is not source and (source in implied or source.op in _MAY_BE_FED):
             continue
-        implied.add(source)
+        if not edge_may_keep_an_effect(source):
+            implied.add(source)
         if not needs_anchor(source):
             implied.update(source.outputs)
         if source.op not in _OPAQUE and visited < _SEARCH_LIMIT:

@@ -75,6 +75,16 @@ def is_protected(node: Node) -> bool:
     return _is_tpu_op(node.op) or not _TPU_ATTRS.isdisjoint(node._attrs)
 
 
+def is_lowered(node: Node) -> bool:
+    """Whether TensorFlow turns this branch or loop into Switch and Merge before it runs."""
+    return bool(node.attrs.get("_lower_using_switch_merge"))
+
+
+def ends_with_all_results(node: Node) -> bool:
+    """Whether a control edge from it waits even for the results that TensorFlow would otherwise prune."""
+    return (node.op in WHILE or node.op in CASE) and is_lowered(node)
+
+
 def has_effects(node: Node) -> bool:
     """Whether it matters when, or how often, the node runs. Unknown ops are assumed to have effects."""
     if _has_own_effects(node):
@@ -105,6 +115,13 @@ def has_effects_behind_results(node: Node) -> bool:
         for function in functions
         for each in function
     )
+
+
+def edge_may_keep_an_effect(node: Node) -> bool:
+    """Whether an effect may run for a control edge from this loop or Case, but not for one of its results."""
+    if not ends_with_all_results(node):
+        return False
+    return node.graph.model._has_exposed_effects or has_effects_behind_results(node)
 
 
 def _can_be_noticed(node: Node) -> bool:

@@ -1,9 +1,12 @@
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import passes
 from tests.graphs import Traced, v1_control_flow
 
 X = np.float32([1, 2, 3])
@@ -112,3 +115,73 @@ def test_a_branch_whose_assert_nothing_waits_for_does_not_start_to_raise():
         return tf.cond(tf.constant(True), taken, lambda: x)
 
     assert Traced(function, x=np.float32(1)).rewrite("default").ops["If"]
+
+
+def _checked(x):
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=x < 0, data=[x])]):
+        return x + 1
+
+
+def _checked_in_a_v1_loop(x):
+    with v1_control_flow():
+        return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, _checked(y)), [0, x])[1]
+
+
+def _loop_that_carries(limit):
+    def loop(x, unread):
+        return tf.while_loop(lambda i, y, z: i < limit, lambda i, y, z: (i + 1, -y, z), [0, x, unread])[1]
+
+    return loop
+
+
+def _loops_with_one_condition(x, unread):
+    swapped = tf.while_loop(lambda i, y, z: i < 2, lambda i, y, z: (i + 1, z, y), [0, x, x])[1]
+    return _loop_that_carries(2)(swapped, unread)
+
+
+IGNORING = {
+    "loops with one condition": _loops_with_one_condition,
+    "loop never entered": _loop_that_carries(0),
+    "loop": _loop_that_carries(2),
+    "constant branch": lambda x, z: tf.cond(tf.constant(True), lambda: (-x, z), lambda: (x, z))[0],
+    "branch": lambda x, z: tf.cond(x > 0, lambda: (-x, z), lambda: (x, z))[0],
+}
+
+
+@pytest.mark.parametrize("pipeline", [RESOLVE, "default", "default,defer-checks"])
+@pytest.mark.parametrize("checked", [_checked, _checked_in_a_v1_loop])
+@pytest.mark.parametrize("ignoring", IGNORING)
+def test_a_check_that_only_an_unread_operand_waits_for_does_not_start_to_raise(ignoring, checked, pipeline):
+    graph = Traced(lambda x: IGNORING[ignoring](x, checked(x)), x=np.float32(1))
+    (result,) = graph.run(graph.rewrite(pipeline).model)
+    assert abs(result) == 1
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize("pipeline", ["default", "defer-checks"])
+def test_a_check_that_only_an_unread_result_waits_for_does_not_start_to_raise(is_constant, pipeline):
+    def function(x):
+        return tf.cond(
+            tf.constant(True) if is_constant else x > 0, lambda: (-x, _checked(x)), lambda: (x, x)
+        )[0]
+
+    graph = Traced(function, x=np.float32(1))
+    assert graph.run(graph.rewrite(pipeline).model) == [-1]
+
+
+@pytest.mark.parametrize("is_awaited", [True, False])
+@pytest.mark.parametrize("pipeline", ["default", "default,defer-checks"])
+def test_an_edge_from_a_loop_decides_whether_an_unread_variable_is_checked(is_awaited, pipeline):
+    def function(x):
+        y = _loop_that_carries(2)(x, _checked(x))
+        with tf.control_dependencies([y.op.inputs[0].op] * is_awaited):
+            two = tf.constant(2.0)
+        # Folding this leaves an edge to the loop's result.
+        return y * two + tf.zeros_like(y)
+
+    graph = Traced(function, x=np.float32(1))
+    model = graph.load()
+    passes.Pipeline.parse(pipeline).run(model)
+    for each in (None, model):
+        with pytest.raises(tf.errors.InvalidArgumentError) if is_awaited else contextlib.nullcontext():
+            assert graph.run(each) == [2]

@@ -36,6 +36,15 @@ def _branch(draft: Draft, x: Operand) -> Operand:
     return draft.body(x)
 
 
+def _assert(draft: Draft, x: Operand) -> object:
+    return tf.raw_ops.Assert(condition=_predicate(draft) | draft.chance(), data=[x])
+
+
+def _checked(draft: Draft, x: Operand) -> Operand:
+    with tf.control_dependencies([_assert(draft, x)]):
+        return tf.identity(x)
+
+
 def _shaped_like(y: Operand, x: Operand) -> Operand:
     y.set_shape(x.shape)
     return y
@@ -80,6 +89,22 @@ _register_loop("Enter Exit NextIteration LoopCond Switch Merge", is_functional=F
 _register_loop("While StatelessWhile", is_functional=True)
 
 
+@motif("If While Assert", nests=True, amplifies=True, checks=True)
+def unread_result(draft: Draft, x: Operand) -> Operand:
+    """TensorFlow prunes an unread result of a branch or loop, with the checks that it waits for."""
+    other, trips = _checked(draft, x) if draft.chance() else draft.body(x), _small_number(draft, 1)
+
+    def both(first: Operand, second: Operand) -> tuple[Operand, Operand]:
+        return draft.body(first), _checked(draft, second) if draft.chance() else second
+
+    with _control_flow(draft, is_functional=True):
+        if draft.chance():
+            y = tf.cond(_predicate(draft), lambda: both(x, other), lambda: (x, other))[0]
+        else:
+            y = tf.while_loop(lambda i, *_: i < trips, lambda i, a, b: (i + 1, *both(a, b)), (0, x, other))[1]
+    return _shaped_like(y, x)
+
+
 @motif("If Switch", nests=True)
 def sum_of_copies(draft: Draft, x: Operand) -> Operand:
     """Two operands of a branch that turn out to be one."""
@@ -121,7 +146,7 @@ def control_edges(draft: Draft, x: Operand) -> Operand:
 
 @motif("Assert", amplifies=True, checks=True)
 def assertion(draft: Draft, x: Operand) -> Operand:
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=_predicate(draft) | draft.chance(), data=[x])]):
+    with tf.control_dependencies([_assert(draft, x)]):
         gated = draft.choice([tf.identity, draft.constant_for])(x)
     return x + gated
 

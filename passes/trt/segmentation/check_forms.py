@@ -9,7 +9,6 @@ from passes.ir import DType, Function, Graph, Node, ShapeAttr, Tensor, Value, is
 from passes.ir.calls import called_functions, redirect
 from passes.ir.copying import copy_function
 from passes.ir.guards import guard_of
-from passes.ir.library import skips_an_effect
 from passes.ir.semantics import CONTROL_FLOW, IF, WHILE, is_protected
 from passes.ir.traversal import ancestors, before_identities
 from passes.ops import infer_shapes, traits
@@ -175,8 +174,6 @@ def hoist(node: Node) -> bool:
     if not impure or any(each.op != "Assert" or each.inputs[0].rank != 0 for each in impure):
         return False
     if guard_of(node).frames or len(set(functions)) < len(functions):
-        return False
-    if any(skips_an_effect(node, function) for function in functions):
         return False
     if node.op in WHILE and any(each.graph.name != node.attr("body").name for each in impure):
         return False

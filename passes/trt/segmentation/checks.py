@@ -1,10 +1,9 @@
 """Taking a model's checks out of the way of its arithmetic, so that they cut no segment."""
 
 from passes.ir import Graph, Model, Node, Value, is_pure
-from passes.ir.awaited_arguments import left_by_pruning
 from passes.ir.calls import called_functions
 from passes.ir.guards import guard_of, refresh_guards
-from passes.ir.library import is_lowered
+from passes.ir.pruning import pruned_effects
 from passes.ir.semantics import ARG, CONTROL_RET, PLACEHOLDER, RETVAL, WHILE, is_protected
 from passes.manager import Context, register_pass
 from passes.ops import infer_shapes
@@ -44,6 +43,7 @@ def defer_checks(model: Model, context: Context) -> None:
     """
     if not any(graph.find(*_CHECKS) for graph in model.graphs):
         return
+    _drop_pruned(model, context)
     graphs = _callees_first(model)
     for graph in graphs:
         for form in _FORMS:
@@ -51,7 +51,6 @@ def defer_checks(model: Model, context: Context) -> None:
             for node in graph:
                 if not is_protected(node) and form(node):
                     context.fired(form.__name__, node.name)
-    _drop_pruned(model, context)
     # Only now is it known which functions still hold checks.
     for graph in _callees_first(model):
         if graph.find("Assert"):
@@ -66,13 +65,13 @@ def defer_checks(model: Model, context: Context) -> None:
 
 
 def _drop_pruned(model: Model, context: Context) -> None:
-    """TensorFlow skips a check that only an unread operand of a branch or loop awaits; engines would not."""
-    checks = model.graph.find("Assert")
-    if checks and any(map(is_lowered, model.graph)):
-        needed = left_by_pruning(model)
-        for check in [check for check in checks if check not in needed and not is_protected(check)]:
-            context.fired("pruned_check", check.name)
-            model.graph.bypass(check)
+    """TensorFlow skips a check that only an unread result or operand awaits; an engine would not."""
+    for check in [node for node in pruned_effects(model) if node.op in _CHECKS and not is_protected(node)]:
+        context.fired("pruned_check", check.name)
+        if check.op == "Assert":
+            check.graph.bypass(check)
+        else:
+            check.graph.rewrite(check, "Identity", check.inputs)
 
 
 def _callees_first(model: Model) -> list[Graph]:
