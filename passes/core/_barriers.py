@@ -23,3 +23,7 @@ def hide_shape(value: Value, readers: Sequence[Node]) -> bool:
         for index in [at for at, each in enumerate(reader.inputs) if each is value]:
             reader.set_input(index, hidden)
     return True
+
+
+def is_barrier(node: Node) -> bool:
+    return BARRIER in node.attrs

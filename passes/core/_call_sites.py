@@ -1,6 +1,7 @@
 """Changing the arguments and results of functions together with the nodes that call them."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,9 @@ from passes.ir.library import (
     functions_known_outside,
     is_marked,
 )
+from passes.ir.pruning import pruned_effects
 from passes.ir.replace import hand_over
-from passes.ir.semantics import CALL, CASE, IF, WHILE, is_protected
+from passes.ir.semantics import CALL, CASE, IF, WHILE, is_lowered, is_protected
 
 # These hints count inputs or outputs, and TensorFlow manages without them.
 _POSITIONAL_HINTS = ("_output_shapes", "_read_only_resource_inputs", "_num_original_outputs")
@@ -98,6 +100,15 @@ def private_call_sites(model: Model) -> list[CallSites]:
         if all(_is_like(node, nodes[0], functions) for node in nodes):
             found[name] = CallSites(nodes, functions)
     return list(found.values())
+
+
+def may_skip_effects(model: Model) -> Callable[[Node], bool]:
+    """Tells the branches and loops that must stay as they are, lest an effect run that TensorFlow prunes.
+
+    Such effects are rare and can cross any number of functions, so one of them holds every lowered node.
+    """
+    has_any = functools.cache(lambda: bool(pruned_effects(model)))
+    return lambda node: is_lowered(node) and has_any()
 
 
 def _is_like(node: Node, first: Node, functions: list[Function]) -> bool:

@@ -1,13 +1,10 @@
 """Take the one way that a constant condition leaves."""
 
-import functools
-
-from passes.core._call_sites import arguments_of, functions_run_by
+from passes.core._call_sites import arguments_of, functions_run_by, may_skip_effects
 from passes.core._dead_branches import remove_dead_branches
 from passes.core._loops import enters_body
 from passes.ir import FunctionRef, Model, Node, has_effects
-from passes.ir.pruning import pruned_effects
-from passes.ir.semantics import CASE, IF, WHILE, function_has_effects, is_lowered, is_protected
+from passes.ir.semantics import CASE, IF, WHILE, function_has_effects, is_protected
 from passes.manager import Context, register_pass
 
 
@@ -22,7 +19,7 @@ def simplify_branches(model: Model, context: Context) -> None:
 
     Example: with `is_training` a constant false, only the inference side of each batch norm is left.
     """
-    skips_effects = functools.cache(lambda: bool(pruned_effects(model)))
+    skips_effects = may_skip_effects(model)
     for graph in model.graphs:
         nodes = graph.find("Switch", "RefSwitch", *IF, *CASE, *WHILE)
         if switches := [node for node in nodes if node.op.endswith("Switch")]:
@@ -34,7 +31,7 @@ def simplify_branches(model: Model, context: Context) -> None:
             if branch is None and not _is_never_entered(node):
                 continue
             name = "loop_never_entered" if branch is None else "constant_condition"
-            if is_lowered(node) and skips_effects():
+            if skips_effects(node):
                 context.declined(name, "it could run an effect that TensorFlow skips")
                 continue
             if branch is None:

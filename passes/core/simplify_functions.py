@@ -1,12 +1,11 @@
 """Trim what functions take and give, and move constants into them."""
 
-from passes.core._call_sites import CallSites, arguments_of, private_call_sites
+from passes.core._call_sites import CallSites, arguments_of, may_skip_effects, private_call_sites
 from passes.core.prune import prune_graph, with_predecessors
 from passes.ir import Function, Model, Node, Tensor, Value
 from passes.ir.guards import guard_of
 from passes.ir.library import nodes_that_must_run
-from passes.ir.pruning import pruned_effects
-from passes.ir.semantics import has_effects_behind_results, is_lowered, is_protected
+from passes.ir.semantics import has_effects_behind_results, is_protected
 from passes.manager import Context, register_pass
 
 # A larger constant moves into a function only if the file does not come to hold it twice.
@@ -23,7 +22,7 @@ def simplify_functions(model: Model, context: Context) -> None:
 
     Example: the frozen weights that a While hands from step to step of an LSTM become constants of its body.
     """
-    skips_effects = bool(pruned_effects(model))
+    skips_effects = may_skip_effects(model)
     for sites in private_call_sites(model):
         # Trimming an enclosing function may have pruned some of the nodes.
         sites.nodes = [node for node in sites.nodes if not node.is_removed]
@@ -32,7 +31,7 @@ def simplify_functions(model: Model, context: Context) -> None:
         name = sites.nodes[0].name
         for _ in range(_move_constants(sites)):
             context.fired("constant_argument", name)
-        if skips_effects and any(map(is_lowered, sites.nodes)):
+        if any(map(skips_effects, sites.nodes)):
             # A dropped operand leaves a control edge, which TensorFlow would not prune.
             continue
         if any(node.is_pinned for node in sites.nodes):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from passes.core._algebra.facts import same_shape
+from passes.core._barriers import is_barrier
 from passes.core._failures import ELEMENTWISE, keeping_errors
 from passes.ir import Model, Node, Shape, Value, is_pure
-from passes.ir.semantics import BARRIER
 from passes.ir.shape import product
 from passes.manager import Builder, Context, Declined, Op, Outcome, apply_rules, register_pass, rule
 
@@ -55,7 +55,7 @@ def drop_broadcast_to_same_shape(build: Builder, x: Value, target: Value) -> Out
 @rule(Op(_RESHAPES, Op(_RESHAPES, "x", ..., name="inner"), ...))
 def merge_reshapes(build: Builder, x: Value, inner: Node) -> Outcome:
     outer, shape = build.node, build.node.output.shape
-    if BARRIER in inner.attrs:
+    if is_barrier(inner):
         return None
     if not _cannot_fail(inner):
         return Declined("the first reshape may fail")
