@@ -6,7 +6,7 @@ from collections.abc import Callable
 from passes.core._barriers import hide_shape, separate
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Array, Node, Value
-from passes.ir.semantics import BARRIER, CASE, ENTER, IF, SWITCH
+from passes.ir.semantics import BARRIER, CASE, ENTER, IF, SWITCH, WHILE
 from passes.manager import Builder, Const, Op, Outcome, rule
 from passes.ops import traits
 
@@ -54,12 +54,13 @@ def block_doubling_after_switch(build: Builder) -> Outcome:
     return _block_doubling(build.node, lambda x: x if x.node.op in SWITCH and x.index > 0 else None)
 
 
-@rule(IF | CASE)
+@rule(IF | CASE | WHILE)
 def block_doubling_in_branch(build: Builder) -> Outcome:
-    """Each operand becomes a Switch once TensorFlow inlines the branches."""
-    found = []
-    for function in functions_run_by(build.node) or ():
-        operands = dict(zip(function.arguments, arguments_of(build.node)))
+    """Each operand becomes a Switch once TensorFlow inlines the branches, or a loop's body."""
+    found, is_loop = [], build.node.op in WHILE
+    for function in (functions_run_by(build.node) or ())[: 1 if is_loop else None]:
+        # A loop's variables differ even if they start alike.
+        operands = dict(zip(function.arguments, function.arguments if is_loop else arguments_of(build.node)))
         found += [_block_doubling(node, operands.get) for node in function.find(*_SUMS)]
     return any(found)
 

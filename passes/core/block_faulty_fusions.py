@@ -95,7 +95,9 @@ def block_leaky_relu(build: Builder, x: Value, slope: Value, scaled: Node, y: Va
     number = _as_factor(scaled, factor)
     is_fetched = _any_fetched(scaled, *_biased_convolution(x))
     is_right = number <= 1 and not (x.index or y.index or factor.ndim > (x.rank or 0) or is_fetched)
-    return None if number < 0 or is_right else separate(build.node, scaled.output)
+    if number < 0 or (is_right and not _is_activated_convolution(x)):
+        return None
+    return separate(build.node, scaled.output)
 
 
 _MIRRORED_LEAKY_RELU = replace(block_leaky_relu, pattern=Op("Maximum", "y", _SCALED))
@@ -103,11 +105,28 @@ _MIRRORED_LEAKY_RELU = replace(block_leaky_relu, pattern=Op("Maximum", "y", _SCA
 
 @rule(Op("Mul", "x", Either(Op("Sigmoid", "x", name="gate"), Op("Tanh", Op("Softplus", "x"), name="gate"))))
 def block_self_gating(build: Builder, x: Value, gate: Node) -> Outcome:
-    """Swish and Mish. Swish also takes in a convolution, which then has no room for another activation."""
+    """Swish and Mish, which also take in a convolution before them."""
     absorbed = [gate, gate.inputs[0].node] if gate.op == "Tanh" else [gate]
-    layer = _biased_convolution(x)
-    is_full = bool(layer) and any(user.op == "LeakyRelu" for user in build.node.output.users)
-    return separate(build.node, gate.output) if is_full or _any_fetched(*absorbed, *layer) else None
+    return separate(build.node, gate.output) if _any_fetched(*absorbed, *_biased_convolution(x)) else None
+
+
+@rule(Op("LeakyRelu|Softplus|Tanh", "x"))
+def block_missing_kernel(build: Builder, x: Value) -> Outcome:
+    """No fused convolution has two activations, or tanh or Mish after a batch norm. Softplus starts Mish."""
+    op = build.node.op
+    is_second = op != "Tanh" and _is_activated_convolution(x)
+    is_after_norm = op != "LeakyRelu" and x.node.op in BATCH_NORMS and bool(_biased_convolution(x))
+    return separate(build.node, x) if is_second or is_after_norm else None
+
+
+def _is_activated_convolution(value: Value) -> bool:
+    """By tanh, swish, hard swish or Mish. The remapper overlooks these when it adds a LeakyRelu or a Mish."""
+    if value.node.op not in ("Mul", "RealDiv", "Tanh"):
+        return False
+    nodes = _arithmetic_around(value.node, lambda each: [operand.node for operand in each.inputs])
+    operands = [operand for each in nodes for operand in each.inputs]
+    has_gate = any(each.node.op in ("Relu6", "Sigmoid", "Tanh") for each in (value, *operands))
+    return has_gate and any(map(_biased_convolution, operands))
 
 
 def _biased_convolution(value: Value) -> list[Node]:
@@ -230,6 +249,7 @@ _RULES = (
     block_leaky_relu,
     _MIRRORED_LEAKY_RELU,
     block_self_gating,
+    block_missing_kernel,
     block_inexact_activation,
     block_masked_product,
     block_scaled_elu,
@@ -240,12 +260,13 @@ _RULES = (
 def block_faulty_fusions(model: Model, context: Context) -> None:
     """Keep TensorFlow's own optimizer from the rewrites that change results, most of them with oneDNN.
 
-    Its remapper gives every layer normalization an epsilon of 0.001, takes constants within 0.01 for
-    those of GELU, reads the wrong output of a Split, and deletes fetched nodes. Its arithmetic optimizer
-    leaves `x + x` dead in a branch or a loop, and reads the wrong output under `max(relu(x))`. Its shape
-    inference takes the height of a dilated convolution of unknown size for its width. Other passes can
-    expose a graph to these faults. This one counts a normalization's axes from the end, and elsewhere puts
-    a Snapshot or a Reshape into the pattern. Results stay the same, and engines still fuse these patterns.
+    Its remapper gives every layer normalization an epsilon of 0.001, takes constants within 0.01 for those
+    of GELU, reads the wrong output of a Split, makes fused ops that have no kernel, and deletes fetched
+    nodes. Its arithmetic optimizer leaves `x + x` dead in a branch or a loop, and reads the wrong output
+    under `max(relu(x))`. Its shape inference takes the height of a dilated convolution of unknown size for
+    its width. Other passes can expose a graph to these faults. This one counts a normalization's axes from
+    the end, and elsewhere puts a Snapshot or a Reshape into the pattern. Results stay the same, and engines
+    still fuse these patterns.
 
     Example: the `Mean(x, [2])` of a layer normalization becomes `Mean(x, [-1])`.
     """

@@ -61,6 +61,12 @@ def convolved(x):
     )
 
 
+def normalized_convolution(x):
+    """Its filter is computed, so the batch norm cannot be folded into it."""
+    y = tf.nn.conv2d(x, tf.reshape(x[0, :3, :2], [1, 1, 6, 6]), 1, "SAME")
+    return tf.compat.v1.nn.fused_batch_norm(y, *[numbers(6)] * 3, abs(numbers(6)) + 1, is_training=False)[0]
+
+
 def leaky(x, slope):
     return tf.maximum(x * slope, x)
 
@@ -77,6 +83,14 @@ def gated(x, gate):
     return x * (opened := gate(x)), opened
 
 
+def hard_gated(x):
+    return x * (tf.nn.relu6(x + 3) * (1 / 6))
+
+
+def mish(x):
+    return x * tf.tanh(tf.nn.softplus(x))
+
+
 def padded(x, channels, padding):
     spatial = x.shape.rank - 2
     # oneDNN fuses a Pad even with Grappler off, so something has to keep the original right.
@@ -87,6 +101,13 @@ def padded(x, channels, padding):
 def doubled_in_a_loop(x):
     with v1_control_flow():
         return tf.while_loop(lambda y: tf.reduce_max(y) < 9, lambda y: [y + y], [x])[0]
+
+
+def looped(x, step):
+    trips, start = tf.cast(tf.reduce_max(x) > 0, tf.int32) * 2, tf.reshape(x, [-1, 2, 3])
+    return tf.while_loop(lambda i, *_: i < trips, lambda i, y, z: (i + 1, step(y, z), -z), [0, start, start])[
+        1
+    ]
 
 
 def sum_in_a_branch(x, y):
@@ -133,7 +154,13 @@ FAULTY = [
     ("block_self_gating", lambda image: (y := convolved(image[:, None]), y * tf.tanh(tf.nn.softplus(y)))),
     ("block_self_gating", lambda rows: gated(rows, tf.sigmoid)),
     ("block_self_gating", lambda rows: gated(rows, lambda x: tf.tanh(tf.nn.softplus(x)))),
-    ("block_self_gating", lambda image: tf.nn.leaky_relu(gated(convolved(image), tf.sigmoid)[0])),
+    ("block_missing_kernel", lambda image: tf.nn.leaky_relu(gated(convolved(image), tf.sigmoid)[0])),
+    ("block_missing_kernel", lambda image: tf.abs(tf.nn.leaky_relu(hard_gated(convolved(image))))),
+    ("block_leaky_relu", lambda image: tf.abs(leaky(hard_gated(convolved(image)), 0.25))),
+    ("block_leaky_relu", lambda image: tf.abs(leaky(gated(convolved(image), tf.sigmoid)[0], 0.25))),
+    ("block_missing_kernel", lambda image: tf.abs(mish(hard_gated(convolved(image))))),
+    ("block_missing_kernel", lambda image: tf.abs(mish(normalized_convolution(image)))),
+    ("block_missing_kernel", lambda image: tf.abs(tf.tanh(normalized_convolution(image)))),
     ("block_inexact_activation", lambda rows: gelu(dense(rows / 4), 0.7)),
     ("block_inexact_activation", lambda image: hard_swish(convolved(image), 0.17)),
     ("block_masked_product", lambda image, mask: scores(image, second_half(mask)[0])),
@@ -144,6 +171,7 @@ FAULTY = [
     ("block_doubling_after_switch", lambda rows: doubled_in_a_loop(rows)),
     ("block_doubling_in_branch", lambda rows: sum_in_a_branch(rows, tf.stop_gradient(rows))),
     ("block_doubling_in_branch", lambda rows: nested_doubling(rows)),
+    ("block_doubling_in_branch", lambda rows: looped(rows, lambda y, z: y + y + 1)),
     ("block_summed_leaky_relu", lambda rows: tf.abs(tf.maximum(rows, rows + rows))),
     ("block_summed_leaky_relu", lambda rows: tf.abs(tf.maximum(tf.add_n([rows] * 3), rows))),
     ("block_monotonic_swap", lambda rows: largest_of_half(rows, 1)),
@@ -155,6 +183,10 @@ SOUND = [
     ("a row as a bias", lambda rows: tf.abs(rows @ numbers(6, 2) + np.float32([[1, 2]]))),
     ("largest of the first half", lambda rows: largest_of_half(rows, 0)),
     ("sum in a branch", lambda rows: sum_in_a_branch(rows, tf.abs(rows))),
+    ("sum of variables that start alike", lambda rows: looped(rows, lambda y, z: y + z + 1)),
+    ("leaky residual", lambda image: tf.nn.leaky_relu(convolved(image) + image)),
+    ("leaky after a batch norm", lambda image: tf.nn.leaky_relu(normalized_convolution(image))),
+    ("mish", lambda image: mish(convolved(image))),
     ("padded", lambda image: padded(image, [0, 0], "VALID")),
     ("axes from the end", lambda tokens: normalized(tokens, [-1], [6])),
     ("last axis", lambda tokens: as_batch_norm(tokens, [6])),

@@ -33,6 +33,16 @@ def _linear(draft: Draft, x: Operand) -> Operand:
     return scaled_and_shifted(draft, y) if draft.chance() else y
 
 
+def _maybe_activated(draft: Draft, x: Operand) -> Operand:
+    """With one of the activations that the remapper adds to a convolution that is already fused."""
+    form = draft.integer(0, 7)
+    if form < 4:
+        return x
+    if form < 6:
+        return tf.nn.leaky_relu(x)
+    return tf.maximum(x * 0.25, x) if form == 6 else x * tf.tanh(tf.nn.softplus(x))
+
+
 @motif("Mean SquaredDifference Rsqrt", **LAYER)
 def normalization(draft: Draft, x: Operand) -> Operand:
     """Layer, instance and group normalization."""
@@ -98,7 +108,7 @@ def gelu(draft: Draft, x: Operand) -> Operand:
 def hard_swish(draft: Draft, x: Operand) -> Operand:
     x = _linear(draft, x)
     gate, sixth = tf.nn.relu6(x + _near(draft, 3)), _near(draft, 1 / 6)
-    return x * sixth * gate if draft.chance() else x * (gate * sixth)
+    return _maybe_activated(draft, x * sixth * gate if draft.chance() else x * (gate * sixth))
 
 
 @motif("Sigmoid Softplus Tanh", **LAYER)
@@ -106,8 +116,7 @@ def self_gated(draft: Draft, x: Operand) -> list[Operand]:
     """Swish or Mish, perhaps with the gate or the operand as another output."""
     x = draft.choice([_linear, _maybe_second_output])(draft, x)
     gate = tf.sigmoid(x) if draft.chance() else tf.tanh(tf.nn.softplus(x))
-    y = x * gate
-    y = tf.nn.leaky_relu(y) if draft.integer(0, 3) == 3 else y
+    y = _maybe_activated(draft, x * gate)
     return [y, *draft.choice([[], [], [tf.identity(gate)], [tf.identity(x)]])]
 
 
