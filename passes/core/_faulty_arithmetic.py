@@ -6,7 +6,7 @@ from collections.abc import Callable
 from passes.core._barriers import hide_shape, separate
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Array, Node, Value
-from passes.ir.semantics import BARRIER, CASE, ENTER, IF, SWITCH, WHILE
+from passes.ir.semantics import ARG, BARRIER, CASE, ENTER, IF, SWITCH, WHILE
 from passes.manager import Builder, Const, Op, Outcome, rule
 from passes.ops import traits
 
@@ -21,6 +21,11 @@ _MONOTONIC = (
     "Acos|Acosh|Asin|Asinh|Atan|Atanh|Ceil|Elu|Erf|Erfc|Exp|Expm1|Floor|Log|Log1p|Neg|Relu|Relu6|Rint|Rsqrt|"
     "Selu|Sigmoid|Sign|Sinh|Softplus|Softsign|Sqrt|Tanh"
 )
+
+
+def _may_be_later_output(value: Value) -> bool:
+    """An argument of a branch or a loop becomes either output of a Switch."""
+    return value.index > 0 or value.node.op == ARG
 
 
 def _terms(node: Node, operand: Value) -> list[Value]:
@@ -102,6 +107,13 @@ def block_slicing_out_an_invariant(build: Builder, stack: Node) -> Outcome:
     return separate(build.node, stack.output) if has_invariant else None
 
 
+@rule(Op("Pack", "x", "x", ...))
+def block_stacked_copies(build: Builder, x: Value) -> Outcome:
+    """Grappler makes a Tile of them, which reads the first output of their node."""
+    is_repeated = all(each is x for each in build.node.inputs)
+    return separate(build.node, x) if is_repeated and _may_be_later_output(x) else None
+
+
 @rule(Op("BatchToSpaceND|SpaceToBatchND", "_", Const("block"), "margins"))
 def block_equated_sides(build: Builder, block: Array, margins: Value) -> Outcome:
     """With computed margins, TensorFlow infers that height and width are one size.
@@ -127,5 +139,6 @@ RULES = (
     block_constant_selection,
     block_widened_bias,
     block_slicing_out_an_invariant,
+    block_stacked_copies,
     block_equated_sides,
 )

@@ -263,10 +263,10 @@ def block_faulty_fusions(model: Model, context: Context) -> None:
     Its remapper gives every layer normalization an epsilon of 0.001, takes constants within 0.01 for those
     of GELU, reads the wrong output of a Split, makes fused ops that have no kernel, and deletes fetched
     nodes. Its arithmetic optimizer leaves `x + x` dead in a branch or a loop, and reads the wrong output
-    under `max(relu(x))`. Its shape inference takes the height of a dilated convolution of unknown size for
-    its width. Other passes can expose a graph to these faults. This one counts a normalization's axes from
-    the end, and elsewhere puts a Snapshot or a Reshape into the pattern. Results stay the same, and engines
-    still fuse these patterns.
+    under `max(relu(x))` or `stack([x, x])`. Its shape inference takes the height of a dilated convolution
+    of unknown size for its width. Other passes can expose a graph to these faults. This one counts a
+    normalization's axes from the end, and elsewhere puts a Snapshot or a Reshape into the pattern. Results
+    stay the same, and engines still fuse these patterns.
 
     Example: the `Mean(x, [2])` of a layer normalization becomes `Mean(x, [-1])`.
     """

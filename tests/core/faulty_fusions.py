@@ -122,6 +122,12 @@ def largest_of_half(x, half):
     return tf.abs(tf.reduce_max(tf.tanh(tf.stop_gradient(tf.split(x, 2, -1)[half])), -1))
 
 
+def stacked_half(x, half):
+    """Grappler trusts the shape of a Reshape, but not that of a fed placeholder."""
+    copy = tf.stop_gradient(tf.split(tf.reshape(x, [2, 2, 6]), 2, -1)[half])
+    return tf.abs(tf.stack([copy, copy]))
+
+
 def selected_in_a_loop(x):
     def step(i, y):
         return i + 1, tf.where(tf.constant(False), y, tf.ones(x.shape))
@@ -176,12 +182,14 @@ FAULTY = [
     ("block_summed_leaky_relu", lambda rows: tf.abs(tf.maximum(tf.add_n([rows] * 3), rows))),
     ("block_monotonic_swap", lambda rows: largest_of_half(rows, 1)),
     ("block_constant_selection", lambda rows: selected_in_a_loop(rows)),
+    ("block_stacked_copies", lambda rows: stacked_half(rows, 1)),
     ("block_widened_bias", lambda rows: widened_bias(rows)),
     ("block_bias_of_higher_rank", lambda rows: tf.abs(rows @ numbers(6, 2) + np.float32([[[1, 2]]]))),
 ]
 SOUND = [
     ("a row as a bias", lambda rows: tf.abs(rows @ numbers(6, 2) + np.float32([[1, 2]]))),
     ("largest of the first half", lambda rows: largest_of_half(rows, 0)),
+    ("copies of the first half", lambda rows: stacked_half(rows, 0)),
     ("sum in a branch", lambda rows: sum_in_a_branch(rows, tf.abs(rows))),
     ("sum of variables that start alike", lambda rows: looped(rows, lambda y, z: y + z + 1)),
     ("leaky residual", lambda image: tf.nn.leaky_relu(convolved(image) + image)),
