@@ -56,6 +56,16 @@ def test_declines(label, function):
     assert not fired_exactly(PASS, trace(function, INPUTS))
 
 
+def test_a_transpose_between_two_ops_of_a_region_is_not_counted_as_saved():
+    def function(x, y):
+        x, shared = x[:, :2], -y[:, :2]
+        for _ in range(2):
+            x = tf.transpose(tf.minimum(x, shared), [1, 0, 2])
+        return x
+
+    assert not fired_exactly(PASS, trace(function, INPUTS))
+
+
 def test_transposes_cancel_in_a_loop():
     def function(x):
         with v1_control_flow():
