@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Callable
 
-from passes.core._barriers import hide_shape, separate
+from passes.core._barriers import hide_shape, is_barrier, separate
 from passes.core._call_sites import arguments_of, functions_run_by
 from passes.ir import Array, Node, Value
-from passes.ir.semantics import ARG, BARRIER, CASE, ENTER, IF, SWITCH, WHILE
+from passes.ir.semantics import ARG, CASE, ENTER, IF, SWITCH, WHILE
 from passes.manager import Builder, Const, Op, Outcome, rule
 from passes.ops import traits
 
@@ -21,11 +21,6 @@ _MONOTONIC = (
     "Acos|Acosh|Asin|Asinh|Atan|Atanh|Ceil|Elu|Erf|Erfc|Exp|Expm1|Floor|Log|Log1p|Neg|Relu|Relu6|Rint|Rsqrt|"
     "Selu|Sigmoid|Sign|Sinh|Softplus|Softsign|Sqrt|Tanh"
 )
-
-
-def _may_be_later_output(value: Value) -> bool:
-    """An argument of a branch or a loop becomes either output of a Switch."""
-    return value.index > 0 or value.node.op == ARG
 
 
 def _terms(node: Node, operand: Value) -> list[Value]:
@@ -111,7 +106,9 @@ def block_slicing_out_an_invariant(build: Builder, stack: Node) -> Outcome:
 def block_stacked_copies(build: Builder, x: Value) -> Outcome:
     """Grappler makes a Tile of them, which reads the first output of their node."""
     is_repeated = all(each is x for each in build.node.inputs)
-    return separate(build.node, x) if is_repeated and _may_be_later_output(x) else None
+    # An argument of a branch or a loop becomes either output of a Switch.
+    may_be_later_output = x.index > 0 or x.node.op == ARG
+    return separate(build.node, x) if is_repeated and may_be_later_output else None
 
 
 @rule(Op("BatchToSpaceND|SpaceToBatchND", "_", Const("block"), "margins"))
@@ -122,7 +119,7 @@ def block_equated_sides(build: Builder, block: Array, margins: Value) -> Outcome
     """
     node = build.node
     exempt = ("Shape", *(traits.CONVOLUTION if node.op == "SpaceToBatchND" else ()))
-    readers = [each for each in node.output.users if each.op not in exempt and BARRIER not in each.attrs]
+    readers = [each for each in node.output.users if each.op not in exempt and not is_barrier(each)]
     if margins.constant is not None or block.size < 2 or not readers:
         return None
     shapes = (value.shape or () for each in node.graph for value in each.outputs)

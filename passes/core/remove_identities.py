@@ -1,10 +1,10 @@
 """Delete ops that pass their input on unchanged."""
 
+from passes.core._barriers import is_barrier
 from passes.ir import Model, Node, is_pure
 from passes.ir.guards import guard_of
 from passes.ir.replace import hand_over, needs_anchor
 from passes.ir.semantics import (
-    BARRIER,
     CONTROL_FLOW,
     IN_PLACE,
     MERGE,
@@ -72,7 +72,7 @@ def _remove_identity(node: Node) -> bool:
 
 def _is_a_needed_copy(node: Node) -> bool:
     users = node.successors
-    if BARRIER in node.attrs:
+    if is_barrier(node):
         return True
     if node.op == "Snapshot" and (guard_of(node).effects or any(user.op in IN_PLACE for user in users)):
         return True

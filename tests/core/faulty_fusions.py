@@ -105,9 +105,10 @@ def doubled_in_a_loop(x):
 
 def looped(x, step):
     trips, start = tf.cast(tf.reduce_max(x) > 0, tf.int32) * 2, tf.reshape(x, [-1, 2, 3])
-    return tf.while_loop(lambda i, *_: i < trips, lambda i, y, z: (i + 1, step(y, z), -z), [0, start, start])[
-        1
-    ]
+    _, y, _ = tf.while_loop(
+        lambda i, *_: i < trips, lambda i, y, z: (i + 1, step(y, z), -z), [0, start, start]
+    )
+    return y
 
 
 def sum_in_a_branch(x, y):
@@ -157,7 +158,7 @@ FAULTY = [
     ("block_leaky_relu", lambda rows: leaky(second_half(rows)[0], 0.5)),
     ("block_leaky_relu", lambda image: (y := convolved(image), leaky(y, 0.2))),
     ("block_leaky_relu", lambda image: (y := convolved(image[:, None]), leaky(y, 0.2))),
-    ("block_self_gating", lambda image: (y := convolved(image[:, None]), y * tf.tanh(tf.nn.softplus(y)))),
+    ("block_self_gating", lambda image: (y := convolved(image[:, None]), mish(y))),
     ("block_self_gating", lambda rows: gated(rows, tf.sigmoid)),
     ("block_self_gating", lambda rows: gated(rows, lambda x: tf.tanh(tf.nn.softplus(x)))),
     ("block_missing_kernel", lambda image: tf.nn.leaky_relu(gated(convolved(image), tf.sigmoid)[0])),

@@ -87,7 +87,7 @@ def _saves_transposes(region: dict[Node, list[Value]], order: Order) -> bool:
     for value in dict.fromkeys(
         value for data in region.values() for value in data if value.node not in region
     ):
-        if _order_of(value.node) is not None and value.node.inputs[0].node in region:
+        if permutation(value) is not None and value.node.inputs[0].node in region:
             # A Transpose between two of its ops is needed in any layout, yet would count as removed.
             return False
         if permutation(value) != order:
