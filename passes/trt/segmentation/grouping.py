@@ -6,6 +6,7 @@ from passes.ir import DType, Graph, Node, Value
 from passes.ir.guards import forward_predecessors, guard_of
 from passes.ir.semantics import EXIT, MERGE, SWITCH
 from passes.ir.traversal import needed_nodes
+from passes.trt.network.translate import INTERNAL_TYPES
 from passes.trt.segmentation.stages import group_by_stage
 
 _ALWAYS_LIVE: frozenset[Hashable] = frozenset()
@@ -17,16 +18,21 @@ def find_segments(graph: Graph, supported: Collection[Node]) -> list[list[Node]]
     The nodes of a set have one placement: otherwise merging them would make some wait for inputs that never
     come. Constants belong to no set.
     """
-    units, predecessors = _sorted_units(graph.sorted_nodes())
-    placement = placements(graph)
-    colours = [placement[node] if node in supported and node.op != "Const" else None for node in units]
-    return [[units[index] for index in group] for group in group_by_stage(predecessors, colours)]
+    order, placement = graph.sorted_nodes(), placements(graph)
+    colour = {node: placement[node] for node in order if node in supported and node.op != "Const"}
+    readers = _only_readers(order, colour)
+    members: dict[Node, list[Node]] = {}
+    for node in colour:
+        members.setdefault(readers.get(node, node), []).append(node)
+    units, predecessors = _sorted_units(order, readers)
+    groups = group_by_stage(predecessors, [colour.get(unit) for unit in units])
+    return [[node for index in group for node in members[units[index]]] for group in groups]
 
 
 def find_independent(graph: Graph, calls: Collection[Node], keeps_outputs_apart: bool) -> list[list[Node]]:
     """Sets of calls that can be merged although nothing connects them."""
     order = graph.sorted_nodes()
-    units, predecessors = _sorted_units(order)
+    units, predecessors = _sorted_units(order, {})
     placement, served = placements(graph), dict.fromkeys(order, 0)
     for bit, name in enumerate(graph.outputs if keeps_outputs_apart else ()):
         served[graph.value(name).node] |= 1 << bit
@@ -53,13 +59,30 @@ def _awaited(node: Node) -> list[Node]:
     return awaited
 
 
-def _sorted_units(order: Sequence[Node]) -> tuple[list[Node], list[list[int]]]:
-    """The nodes in topological order, one standing for each TensorFlow 1 loop, and their predecessors."""
+def _only_readers(order: Sequence[Node], colour: Mapping[Node, Hashable]) -> dict[Node, Node]:
+    """For each node that makes a value which cannot leave an engine, the one node that it all leads to.
+
+    Such a node must wait for that reader's stage, though it could run sooner.
+    """
+    readers: dict[Node, Node] = {}
+    for node in reversed(order):
+        if node in colour and any(value.dtype in INTERNAL_TYPES for value in node.outputs):
+            ends = {readers.get(each, each) for each in node.successors}
+            if len(ends) == 1 and colour.get(reader := ends.pop()) == colour[node]:
+                readers[node] = reader
+    return readers
+
+
+def _sorted_units(order: Sequence[Node], joins: Mapping[Node, Node]) -> tuple[list[Node], list[list[int]]]:
+    """The nodes in topological order, and their predecessors.
+
+    One stands for each TensorFlow 1 loop, and each value of `joins` also for its keys.
+    """
     loops: dict[str, Node] = {}
     unit_of = {}
     for node in order:
         frames = guard_of(node.inputs[0].node if node.op in EXIT else node).frames
-        unit_of[node] = loops.setdefault(frames[0], node) if frames else node
+        unit_of[node] = loops.setdefault(frames[0], node) if frames else joins.get(node, node)
     sources: dict[Node, dict[Node, None]] = {unit: {} for unit in unit_of.values()}
     targets: dict[Node, list[Node]] = {unit: [] for unit in sources}
     for node, unit in unit_of.items():

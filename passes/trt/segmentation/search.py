@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from passes.ir import Function, Graph, Model, Node
+from passes.ir import Function, Graph, Model, Node, is_pure
 from passes.ir.library import ENGINE_ATTR, SEGMENT_ATTR, is_marked
 from passes.ir.outlining import Subgraph
-from passes.ir.semantics import ARG, CALL, CONTROL_RET, FUNCTIONAL, PLACEHOLDER, RETVAL
+from passes.ir.semantics import ARG, CALL, CONTROL_RET, FUNCTIONAL, PLACEHOLDER, RETVAL, WHILE
 from passes.ir.traversal import ancestors
 from passes.ops import infer_shapes
 from passes.trt.network.registry import Arithmetic
@@ -31,6 +31,7 @@ def find_subgraphs(
     graphs: list[Graph] = [model.graph]
     seen = set(graphs)
     for graph in graphs:
+        _give_loops_their_own_lists(graph)
         support = checker.check(graph, nodes := _needed_nodes(graph))
         subgraphs += _segments(graph, nodes, support, min_size)
         refusals.update((node, why) for node, why in support.refusals.items() if not node.is_removed)
@@ -87,6 +88,22 @@ def _bodies(node: Node) -> list[Function]:
         attrs.get("_XlaMustCompile") for attrs in (node.attrs, *(body.attrs for body in bodies))
     )
     return [] if is_compiled else bodies
+
+
+def _give_loops_their_own_lists(graph: Graph) -> None:
+    """After `cse` loops share their equal lists, so all of them would have to be in one engine, or none."""
+    for node in graph.find("EmptyTensorList", "TensorListFromTensor", "TensorListReserve"):
+        loops = dict.fromkeys(user for user, _ in node.output.uses if user.op in WHILE)
+        for loop in list(loops)[1:] if is_pure(node) else ():
+            own = graph.add(
+                node.op,
+                node.inputs,
+                dict(node.attrs),
+                name=node.name,
+                control_inputs=node.control_inputs,
+                device=node.device,
+            )
+            loop.set_inputs([own.output if value is node.output else value for value in loop.inputs])
 
 
 def _segments(graph: Graph, nodes: set[Node], support: Support, min_size: int) -> list[Subgraph]:
