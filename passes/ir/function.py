@@ -8,11 +8,14 @@ from passes.ir.attrs import ShapeAttr
 from passes.ir.dtypes import DType
 from passes.ir.graph import Graph
 from passes.ir.node import Node, Value
+from passes.ir.schema import message_class
 from passes.ir.semantics import ARG, CONTROL_RET, RETVAL
 from passes.ir.text import function_lines
 
 if TYPE_CHECKING:
     from passes.ir.model import Model
+
+_ArgDef = message_class("tensorflow.OpDef.ArgDef")
 
 
 class Function(Graph):
@@ -71,6 +74,14 @@ class Function(Graph):
         if shapes := self.attrs.get("_input_shapes"):
             position = self.argument_nodes.index(argument)
             self.attrs["_input_shapes"] = (*shapes[:position], shape, *shapes[position + 1 :])
+
+    def set_argument_handle(self, argument: Node, dtype: DType, shape: ShapeAttr) -> None:
+        """Promise that every call passes a variable of this type and shape."""
+        declared = _ArgDef.FromString(argument.extra)
+        del declared.handle_data[:]
+        shape.write(declared.handle_data.add(dtype=dtype).shape)
+        argument.extra = declared.SerializeToString(deterministic=True)
+        self.touch(argument)
 
     def remove_argument(self, position: int) -> None:
         self.remove(self.argument_nodes[position])

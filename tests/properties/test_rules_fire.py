@@ -22,6 +22,7 @@ MAX_ROUNDS = 100
 TESTED_APART = {
     "batch_function compiled_function": "needs BatchFunction or XLA",
     "change_data_format reduce_before_transposing": "needs NCHW, which TensorFlow does not run on a CPU",
+    "declare_variable": "needs a SavedModel as early TensorFlow 2 wrote it",
     "device": "needs a second device",
     "fold_in_tensorflow": "needs an op without a NumPy kernel",
     "block_lstm lstm_cell gru_cell cudnn_rnn pack_cudnn_weights unpack_cudnn_weights": "needs a fused RNN op",

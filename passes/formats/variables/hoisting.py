@@ -8,7 +8,6 @@ from passes.formats.checkpoint.coding import crc32c
 from passes.ir import DType, Function, Graph, Model, Node, ShapeAttr, Tensor, Value, calls
 from passes.ir.guards import guard_of
 from passes.ir.library import used_functions
-from passes.ir.schema import message_class
 from passes.ir.semantics import WHILE, is_protected
 
 # Marks the variables made here, with the version of this convention.
@@ -19,8 +18,6 @@ _MIN_BYTES, _MIN_TOTAL_BYTES = 1024, 8 * 1024
 # Integers are mostly sizes and indices, which TensorFlow needs to see while it builds the graph.
 _MIN_INDEX_BYTES = 1024 * 1024
 _SAMPLED_ELEMENTS = 1024
-
-_ArgDef = message_class("tensorflow.OpDef.ArgDef")
 
 
 def hoist(model: Model, fixed: Iterable[str], taken: Container[str]) -> dict[str, Tensor]:
@@ -163,6 +160,5 @@ class _Hoister:
     def _add_argument(self, function: Function, variable: Node) -> Value:
         tensor = self.tensors[variable]
         handle = function.add_argument(DType.RESOURCE, name=f"weight_{len(function.argument_nodes)}")
-        held = {"dtype": tensor.dtype, "shape": tensor.header().tensor_shape}
-        handle.node.extra = _ArgDef(handle_data=[held]).SerializeToString(deterministic=True)
+        function.set_argument_handle(handle.node, tensor.dtype, ShapeAttr.of(tensor.shape))
         return handle

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from passes.core import lower_recurrent, raise_control_flow  # noqa: F401
+from passes.core import declare_variables, lower_recurrent, raise_control_flow  # noqa: F401
 from passes.core.open_calls import has_closed_calls
 from passes.ir import GraphpassError, Model
 from passes.manager import register_condition, register_pipeline
@@ -29,6 +29,7 @@ LOWERINGS: list[tuple[str, str, Callable[[Model], bool]]] = [
 ]
 # These follow the optimizer, whose frozen weights, shapes and resolved branches they need.
 LATE_LOWERINGS = (
+    "if{check=has-undeclared-variables}(declare-variables),"
     "if{check=has-v1-control-flow}(raise-control-flow,default),"
     "if{check=has-fused-recurrent-ops}(lower-recurrent,default)"
 )
