@@ -13,8 +13,8 @@ from passes.ops import traits
 
 # Each part is a whole number of a kernel's steps.
 _STEP = 32
-# With groups of 32 channels, DenseNet is slower than with none; with 64 it is 18% faster.
-_LEAST_GROUP = 64
+# Groups of 32 channels pay only with many outputs: ResNet's 128 gain, while DenseNet's 32 lose.
+_LEAST_GROUP, _MANY_OUTPUTS = 64, 128
 
 
 def _sum_of_parts(build: Builder, stacked: Value, axis: int, count: int) -> Value:
@@ -43,7 +43,8 @@ def split_deep_convolution(
     if kernel.ndim != 4 or not _has_few_results(static(build.node.output.shape), max_results):
         return None
     height, width, channels, outputs = kernel.shape
-    parts = min(parts, channels // _LEAST_GROUP)
+    if outputs < _MANY_OUTPUTS or channels != parts * _STEP:
+        parts = min(parts, channels // _LEAST_GROUP)
     if kernel[..., 0].size < min_terms or parts < 2 or channels % (parts * _STEP):
         return None
     if (x.shape or (None,))[-1] != channels or outputs % _STEP:

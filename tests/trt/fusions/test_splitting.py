@@ -6,9 +6,9 @@ from tests.graphs import Traced
 from tests.trt.engines import WholeEngine, conv, kernels, normal
 
 
-def deep_convolution(channels, batch=1, **options):
+def deep_convolution(channels, batch=1, outputs=32, **options):
     graph = Traced(
-        lambda x: conv(x, 3, 32, **options), {"x": [batch, 4, 4, channels]}, x=normal(1, 4, 4, channels)
+        lambda x: conv(x, 3, outputs, **options), {"x": [batch, 4, 4, channels]}, x=normal(1, 4, 4, channels)
     )
     return WholeEngine(graph).check()
 
@@ -21,14 +21,23 @@ def test_few_channels_make_fewer_groups():
     assert kernels(deep_convolution(128)) == [(3, 3, 64, 64)]
 
 
+def test_many_outputs_allow_narrow_groups():
+    assert kernels(deep_convolution(128, outputs=128)) == [(3, 3, 32, 512)]
+
+
 def test_a_shallow_convolution_or_an_unknown_batch_stays_whole():
     assert kernels(deep_convolution(64)) == [(3, 3, 64, 32)]
     assert kernels(deep_convolution(256, batch=None)) == [(3, 3, 256, 32)]
 
 
-@given(st.sampled_from([128, 192, 256, 260, 384]), st.integers(1, 2), st.sampled_from(["SAME", "VALID"]))
-def test_deep_convolutions_match_tensorflow(channels, stride, padding):
-    deep_convolution(channels, stride=stride, padding=padding)
+@given(
+    st.sampled_from([128, 192, 256, 260, 384]),
+    st.sampled_from([32, 128]),
+    st.integers(1, 2),
+    st.sampled_from(["SAME", "VALID"]),
+)
+def test_deep_convolutions_match_tensorflow(channels, outputs, stride, padding):
+    deep_convolution(channels, outputs=outputs, stride=stride, padding=padding)
 
 
 def deep_product(rows, length, is_transposed=False):
