@@ -86,7 +86,9 @@ def read(artifact: bytes) -> dict[str, Block]:
 
 def _read_standard_input() -> None:
     try:
-        pickle.dump(read_in_process(sys.stdin.buffer.read()), sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+        # With PYTHONUNBUFFERED, sys.stdout may take only part of a write, which pickle ignores.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+            pickle.dump(read_in_process(sys.stdin.buffer.read()), output, pickle.HIGHEST_PROTOCOL)
     except UnreadableModuleError as error:
         sys.exit(str(error))
 
