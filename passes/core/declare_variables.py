@@ -22,19 +22,19 @@ def declare_variables(model: Model, context: Context) -> None:
 
     Example: the state of a stateful LSTM gets the shape `[1,128]`, so its loop can be in an engine.
     """
-    for argument, (dtype, shape) in _undeclared(model):
-        assert isinstance(argument.graph, Function)
-        argument.graph.set_argument_handle(argument, dtype, shape)
+    for function, argument, (dtype, shape) in _undeclared(model):
+        function.set_argument_handle(argument, dtype, shape)
         context.fired("declare_variable", argument.name)
 
 
-def _undeclared(model: Model) -> Iterator[tuple[Node, tuple[DType, ShapeAttr]]]:
+def _undeclared(model: Model) -> Iterator[tuple[Function, Node, tuple[DType, ShapeAttr]]]:
     """Callers come first, so what one is told reaches the functions that it calls."""
     for argument, operands in arguments_with_operands(model):
-        if argument.output.dtype != DType.RESOURCE:
+        function = model.functions[argument.graph.name]
+        if argument.output.dtype != DType.RESOURCE or function.argument_handle(argument) is not None:
             continue
-        for value in (argument.output, *operands):
+        for value in operands:
             infer_shapes(value.node.graph)
         held, *others = {value.handle for value in operands}
-        if argument.output.handle is None and held is not None and not others:
-            yield argument, held
+        if held is not None and not others:
+            yield function, argument, held

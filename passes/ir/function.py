@@ -75,6 +75,11 @@ class Function(Graph):
             position = self.argument_nodes.index(argument)
             self.attrs["_input_shapes"] = (*shapes[:position], shape, *shapes[position + 1 :])
 
+    def argument_handle(self, argument: Node) -> tuple[DType, ShapeAttr] | None:
+        """The type and shape that an argument declares for what it holds."""
+        held = _ArgDef.FromString(argument.extra).handle_data
+        return (DType(held[0].dtype), ShapeAttr.from_proto(held[0].shape)) if len(held) == 1 else None
+
     def set_argument_handle(self, argument: Node, dtype: DType, shape: ShapeAttr) -> None:
         """Promise that every call passes a variable of this type and shape."""
         declared = _ArgDef.FromString(argument.extra)

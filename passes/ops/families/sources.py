@@ -1,7 +1,6 @@
 """Ops through which values enter a graph, and ops that hand a value on."""
 
-from passes.ir import Array, DType, Function, Node, ShapeAttr
-from passes.ir.schema import message_class
+from passes.ir import Array, Function, Node
 from passes.ir.semantics import PLACEHOLDER
 from passes.ops.registry import Elements, PartialShape, element_rule, kernel, shape_rule
 from passes.ops.sizes import FORWARDING
@@ -9,7 +8,6 @@ from passes.ops.traits import PASS_THROUGH
 
 # Up to this GraphDef version, a placeholder's empty shape meant an unknown one.
 _LAST_AMBIGUOUS_PRODUCER = 21
-_ArgDef = message_class("tensorflow.OpDef.ArgDef")
 
 
 @shape_rule("Const")
@@ -39,9 +37,7 @@ def argument_shape(node: Node) -> PartialShape:
         return None
     if not node.output.dtype.has_numpy:
         # The shape that such an argument declares may be that of its contents.
-        held = _ArgDef.FromString(node.extra).handle_data
-        if len(held) == 1:
-            node.output.handle = (DType(held[0].dtype), ShapeAttr.from_proto(held[0].shape))
+        node.output.handle = function.argument_handle(node)
         return None
     declared = node.attrs.get("_output_shapes") or [
         function.attrs["_input_shapes"][function.argument_nodes.index(node)]

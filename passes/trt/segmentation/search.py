@@ -92,9 +92,9 @@ def _bodies(node: Node) -> list[Function]:
 
 def _give_loops_their_own_lists(graph: Graph) -> None:
     """After `cse` loops share their equal lists, so all of them would have to be in one engine, or none."""
-    for node in graph.find("EmptyTensorList", "TensorListFromTensor", "TensorListReserve"):
-        loops = dict.fromkeys(user for user, _ in node.output.uses if user.op in WHILE)
-        for loop in list(loops)[1:] if is_pure(node) else ():
+    for node in filter(is_pure, graph.find("EmptyTensorList", "TensorListFromTensor", "TensorListReserve")):
+        loops = [user for user in node.output.users if user.op in WHILE]
+        for loop in loops[1:]:
             own = graph.add(
                 node.op,
                 node.inputs,
